@@ -1,0 +1,1 @@
+"""Mycena: MindSpore's Python API on a graph-kernel compiler."""

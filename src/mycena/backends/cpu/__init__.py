@@ -1,0 +1,1 @@
+"""Schedules for CPUs: explicit vectors, register tiles and the threaded driver."""

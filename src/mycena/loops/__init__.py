@@ -1,0 +1,1 @@
+"""The loop IR: index arithmetic, scalar expressions and loop nests. It knows no graph or target."""

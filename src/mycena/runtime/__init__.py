@@ -1,0 +1,1 @@
+"""Loading and running generated code: the code cache, threads, buffers and compiled programs."""
