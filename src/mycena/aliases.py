@@ -1,0 +1,193 @@
+"""The one table through which MindSpore's module paths resolve.
+
+MindSpore spreads its API over many modules and programs import from all of them, while Mycena
+keeps a few flat namespaces. An alias is a second key in `sys.modules` for a real module, so
+`mycena.ops.operations` is `mycena.ops`. The name `mindspore` is attached in the same way.
+
+Python binds a submodule to its parent whenever it has to search for one, overwriting whatever had
+that name. Aliases are therefore entered in `sys.modules` ahead of time, where no search follows;
+the finder serves only modules that are not loaded yet.
+"""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import CodeType, ModuleType
+from typing import Any
+
+
+def _below(parent: str, children: str, target: str) -> dict[str, str]:
+    return {f"{parent}.{child}": target for child in children.split()}
+
+
+# Path relative to the package -> real module. A row has no effect where a real module has that path.
+MODULE_PATHS: dict[str, str] = {
+    "dtype": "mycena.common.dtype",
+    **_below("common", "api generator hook_handle recompute sparse_tensor", "mycena"),
+    **_below("ops", "auto_generate composite function functional operations primitive", "mycena.ops"),
+    **_below("ops.auto_generate", "gen_ops_def gen_ops_prim", "mycena.ops"),
+    **_below("ops.composite", "base math_ops multitype_ops", "mycena.ops"),
+    **_below(
+        "ops.function",
+        "array_func clip_func debug_func fft_func image_func linalg_func math_func nn_func other_func "
+        "parameter_func random_func spectral_func vmap_func",
+        "mycena.ops",
+    ),
+    **_below(
+        "ops.operations",
+        "array_ops comm_ops control_ops custom_ops debug_ops image_ops inner_ops linalg_ops math_ops "
+        "nn_ops other_ops random_ops spectral_ops",
+        "mycena.ops",
+    ),
+    **_below("nn", "dynamic_lr learning_rate_schedule metrics utils", "mycena.nn"),
+    **_below(
+        "nn.layer",
+        "activation basic channel_shuffle combined container conv dense embedding image math "
+        "normalization padding pooling rnn_cells rnns timedistributed transformer",
+        "mycena.nn",
+    ),
+    "nn.loss.loss": "mycena.nn",
+    **_below(
+        "nn.optim",
+        "ada_grad adadelta adafactor adam adamax asgd ftrl lamb lars lazyadam momentum optimizer "
+        "proximal_ada_grad rmsprop rprop sgd",
+        "mycena.nn",
+    ),
+    **_below("nn.wrap", "cell_wrapper grad_reducer loss_scale", "mycena.nn"),
+}
+
+
+class Aliases:
+    """Resolves a table of module paths under a package, and under any other name it answers to."""
+
+    def __init__(self, package: str, paths: Mapping[str, str]) -> None:
+        self.package = package
+        self.paths = paths
+        self.roots = {package}
+        self.settled: set[str] = set()
+
+    def install(self) -> None:
+        """Publish every alias whose parent is loaded."""
+        if self not in sys.meta_path:
+            # Ahead of the path finder, which would load a second copy of a file under its alias.
+            sys.meta_path.insert(0, self)
+        # Sorting puts a parent before its children.
+        for path in sorted(self.paths.keys() - self.settled):
+            self._publish(path)
+        self._mirror()
+
+    def answer_to(self, root: str) -> ModuleType:
+        """Make `root` another name for the package and everything in it."""
+        self.roots.add(root)
+        self.install()
+        return sys.modules[self.package]
+
+    def _publish(self, path: str) -> None:
+        name = f"{self.package}.{path}"
+        parent_name, _, child = name.rpartition(".")
+        parent = sys.modules.get(parent_name)
+        if parent is None:
+            return
+        self.settled.add(path)
+        if self._find_real(name, parent):
+            return
+        target = self.paths[path]
+        # Waiting means a search later, which needs a package and overwrites the parent's attribute.
+        if target in sys.modules or child in vars(parent) or "__path__" not in vars(parent):
+            sys.modules[name] = importlib.import_module(target)
+            vars(parent).setdefault(child, sys.modules[name])
+        else:
+            _import_on_access(parent, child, name)
+
+    def _mirror(self) -> None:
+        for root in self.roots - {self.package}:
+            for name, module in sys.modules.copy().items():
+                if name.startswith(f"{self.package}."):
+                    sys.modules.setdefault(root + name.removeprefix(self.package), module)
+
+    @staticmethod
+    def _find_real(name: str, parent: ModuleType) -> ModuleSpec | None:
+        if parent.__name__ != name.rpartition(".")[0]:
+            return None
+        return PathFinder.find_spec(name, vars(parent).get("__path__", ()))
+
+    def _spec(self, name: str, target: str, origin: str | None = None) -> ModuleSpec:
+        # Deriving the loader from `importlib.abc.Loader` would import `importlib.resources`, which is slow.
+        return ModuleSpec(name, _Loader(self, target), origin=origin)  # type: ignore[arg-type]
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        root, _, relative = name.partition(".")
+        if root not in self.roots or not relative:
+            return None
+        own_name = f"{self.package}.{relative}"
+        if real := self._find_real(own_name, sys.modules[name.rpartition(".")[0]]):
+            if name == own_name:
+                return None
+            spec = self._spec(name, own_name, real.origin)
+            spec.submodule_search_locations = real.submodule_search_locations
+            return spec
+        if relative in self.paths:
+            return self._spec(name, self.paths[relative])
+        # An import deserves the reason, but `importlib.util.find_spec` is how programs probe for a
+        # feature and must get None. Only the caller tells them apart. A file that shows through an
+        # aliased package is refused either way, or the path finder would pick it up.
+        importing = sys._getframe(2).f_code.co_name == "_find_and_load_unlocked"
+        if importing or PathFinder.find_spec(name, path):
+            raise ModuleNotFoundError(f"No module named {name!r}: Mycena does not provide it", name=name)
+        return None
+
+
+class _Loader:
+    """Hands Python an existing module in place of a new one."""
+
+    def __init__(self, aliases: Aliases, target: str) -> None:
+        self.aliases = aliases
+        self.target = target
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = importlib.import_module(self.target)
+        spec.loader_state = module.__spec__
+        return module
+
+    def exec_module(self, module: Any) -> None:
+        # `__spec__` is the one attribute that Python overwrites on a module that already has it.
+        module.__spec__ = module.__spec__.loader_state
+        self.aliases.install()
+
+    def get_code(self, name: str) -> CodeType | None:
+        """Serve `python -m`."""
+        spec: Any = importlib.util.find_spec(self.target)
+        return spec.loader.get_code(self.target)
+
+
+def _import_on_access(parent: ModuleType, child: str, name: str) -> None:
+    previous = vars(parent).get("__getattr__")
+
+    def get_attribute(attribute: str) -> Any:
+        if attribute == child:
+            return importlib.import_module(name)
+        if previous is not None:
+            return previous(attribute)
+        raise AttributeError(f"module {parent.__name__!r} has no attribute {attribute!r}")
+
+    vars(parent)["__getattr__"] = get_attribute
+
+
+_ALIASES = Aliases("mycena", MODULE_PATHS)
+
+
+def install() -> None:
+    """Make the table's paths work as imports and as attributes.
+
+    A package that `import mycena` does not load calls this again at the end of its own `__init__`.
+    """
+    _ALIASES.install()
+
+
+def answer_to(root: str) -> ModuleType:
+    """Make every module of Mycena importable under `root` too, and return the package."""
+    return _ALIASES.answer_to(root)
