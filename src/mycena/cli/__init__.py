@@ -1,0 +1,1 @@
+"""The `mycena` command: one module for each subcommand."""
