@@ -70,6 +70,10 @@ def scaled_erfc(x: mpf) -> mpf:
     return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
 
 
+def erf_odds(x: mpf) -> mpf:
+    return mp.sqrt(mp.pi) / 2 * mp.erf(x) / mp.erfc(x)
+
+
 FITS = [
     Fit("EXP", "exp(r) = 1 + r P(r)", {32: 5, 64: 11}, (-HALF_LN2, HALF_LN2), mp.exp, one, same, same),
     Fit(
@@ -109,17 +113,17 @@ FITS = [
         lambda s: 2 * s + 2 * s**3 / 3,
         lambda s: s**5,
     ),
-    Fit("ERF", "erf(x) = x + x P(x^2)", {32: 6, 64: 12}, (0, 1), mp.erf, same, same),
+    Fit("ERF", "erf(x) = x + x P(x^2)", {64: 12}, (0, 1), mp.erf, same, same),
     Fit(
         "ERF_ODDS",
-        "erf(x) = x / (x + P(x)^2)",
+        "sqrt(pi) / 2 * erf(x) / erfc(x) = x + x^2 P(x)^4",
         {32: 11},
-        (0, 4),
-        lambda x: mp.sqrt(x * mp.erfc(x) / mp.erf(x)),
+        (0, 3.92),
+        lambda x: mp.root((erf_odds(x) - x) / x**2, 4),
         lambda x: 0,
         one,
         same,
-        lambda x: 2 * mp.erfc(x),
+        lambda x: 4 * mp.erfc(x) * (1 - x / erf_odds(x)),
     ),
     *(
         Fit(

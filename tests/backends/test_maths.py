@@ -239,3 +239,13 @@ def test_narrowing_rounds_once_to_even(dtype, half, target, lanes):
     assert actual.dtype == uint16.numpy
     assert np.isnan(actual[np.isnan(x)].view(half.numpy)).all()
     assert (actual == expected)[~np.isnan(x)].all()
+
+
+@pytest.mark.parametrize("name", ["atan2", "power", "fmod"])
+def test_a_scalar_operand_is_spread_over_the_lanes(name):
+    operation, x = getattr(maths, name), edges(float32)
+    threes = np.full_like(x, 3)
+    right = run(lambda value: operation(value, value.function.constant(3, float32)), [x], "host")
+    left = run(lambda value: operation(value.function.constant(3, float32), value), [x], "host")
+    np.testing.assert_array_equal(right, run(operation, [x, threes], "host"))
+    np.testing.assert_array_equal(left, run(operation, [threes, x], "host"))

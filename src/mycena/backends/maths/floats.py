@@ -58,7 +58,14 @@ def copy_sign(magnitude: Value, sign: Value) -> Value:
 
 
 def polynomial(x: Value, coefficients: Sequence[Operand]) -> Value:
-    """Horner's rule, for coefficients listed from the constant term upwards."""
+    """Horner's rule, for coefficients listed from the constant term upwards.
+
+    A long chain of dependent steps leaves the processor waiting, so a long polynomial takes its terms
+    in pairs. The constant is still added last, since that rounding matters most.
+    """
+    if len(coefficients) > 7:
+        pairs = [polynomial(x, coefficients[start : start + 2]) for start in range(1, len(coefficients), 2)]
+        return multiply_add(polynomial(x * x, pairs), x, coefficients[0])
     total, _ = matched(coefficients[-1], x)
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)
