@@ -1,0 +1,133 @@
+"""Graphs in A-normal form: a list of nodes, each applying an operator to earlier values."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from mycena.ir.dtypes import DType, bool_
+from mycena.ir.extents import Extent, Shape, product
+from mycena.ir.source import Source
+
+Attributes = Mapping[str, Any]
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    shape: Shape
+    weak: bool = False
+    """True of a Python number, which adopts the precision of the tensor that it meets."""
+
+    @property
+    def size(self) -> Extent:
+        return product(self.shape)
+
+    def __str__(self) -> str:
+        if self is STATE:
+            return "State"
+        return f"{'weak ' if self.weak else ''}{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+STATE = TensorType(bool_, (0,), weak=True)
+"""The type of the tokens that keep effects in program order."""
+
+
+class Operator:
+    """What a node applies. Passes see operators only through this interface."""
+
+    name: str
+    has_effect = False
+    """Whether a node must run, and run once, even if its results are unused or computed elsewhere."""
+
+    def infer(self, types: Sequence[TensorType], attributes: Attributes) -> tuple[TensorType, ...]:
+        """The result types. Raises if the operands are unsuitable."""
+        raise NotImplementedError
+
+    def expansion(self, types: Sequence[TensorType], attributes: Attributes) -> Graph | None:
+        """This operator in terms of simpler ones, or None if it is a primitive."""
+        return None
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Value:
+    """A graph input or a result of a node. It is assigned once."""
+
+    __slots__ = ("type", "node")
+
+    def __init__(self, type: TensorType, node: Node | None = None) -> None:
+        self.type = type
+        self.node = node
+
+
+class Node:
+    __slots__ = ("operator", "inputs", "attributes", "outputs", "source")
+
+    def __init__(
+        self,
+        operator: Operator,
+        inputs: Sequence[Value],
+        attributes: Attributes,
+        types: Sequence[TensorType],
+        source: Source | None = None,
+    ) -> None:
+        self.operator = operator
+        self.inputs = tuple(inputs)
+        self.attributes = attributes
+        self.outputs = tuple(Value(type, self) for type in types)
+        self.source = source
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    updates: dict[Value, Value] = field(default_factory=dict)
+    """For each input that is overwritten, the value that it holds when the graph has run."""
+
+    def add_input(self, type: TensorType) -> Value:
+        self.inputs.append(Value(type))
+        return self.inputs[-1]
+
+    def add(
+        self,
+        operator: Operator,
+        inputs: Sequence[Value],
+        attributes: Attributes,
+        source: Source | None = None,
+    ) -> Node:
+        types = operator.infer([value.type for value in inputs], attributes)
+        self.nodes.append(Node(operator, inputs, attributes, types, source))
+        return self.nodes[-1]
+
+    def add_copy(self, node: Node, inputs: Sequence[Value], source: Source | None = None) -> Node:
+        """Append another graph's node, applied to `inputs` of the same types as its own."""
+        types = [value.type for value in node.outputs]
+        self.nodes.append(Node(node.operator, inputs, node.attributes, types, source or node.source))
+        return self.nodes[-1]
+
+    @property
+    def results(self) -> list[Value]:
+        return [*self.outputs, *self.updates.values()]
+
+
+def exact_key(constant: Any) -> Hashable:
+    """A key that tells apart constants which `==` conflates, such as 1, 1.0 and True, or 0.0 and -0.0."""
+    kind = type(constant)
+    if kind is tuple or kind is list:
+        return (kind, *map(exact_key, constant))
+    if isinstance(constant, float):
+        return kind, constant.hex()
+    return constant if kind is int or kind is str else (kind, constant)
+
+
+def attributes_key(attributes: Attributes) -> Hashable:
+    return tuple([(name, exact_key(constant)) for name, constant in attributes.items()])
