@@ -1,0 +1,194 @@
+"""The cost model: estimates in cycles, from bytes and operations. Policy lives here, mechanism elsewhere.
+
+The constants describe a current server core to within a factor of two, which is enough to rank plans.
+Nothing here knows how many threads will run, so a program's results do not depend on that.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mycena.ir.dtypes import DType
+from mycena.ir.extents import hint, same
+from mycena.loops.index import Axis
+from mycena.loops.nest import Nest
+from mycena.loops.routine import GRID_RANK
+from mycena.loops.scalar import operation_cost
+from mycena.passes.machine import Machine
+
+_NEAR = 1 / 64
+"""Cycles for a byte from the core's own second-level cache."""
+_FAR = 1 / 12
+"""Cycles for a byte from the shared cache or memory."""
+_CALL = 60
+_BARRIER = 2500
+_RESTART = 24
+"""Cycles lost each time a run of consecutive addresses ends and the prefetcher must find the next."""
+_NOMINAL_THREADS = 4
+_OPERATIONS_PER_BYTE = 2.5
+
+
+def worth_recomputing(operations: int, loaded: float, itemsize: int, uses: float, broadcast: bool) -> bool:
+    """Whether to compute an element at each of its uses, at `operations` and `loaded` bytes a time."""
+    if broadcast:
+        return operations <= 1 and loaded <= itemsize
+    once = loaded + operations / _OPERATIONS_PER_BYTE
+    return uses * once <= once + (2 + uses) * itemsize
+
+
+def panel_width(columns: int, dtype: DType, machine: Machine) -> tuple[int, float]:
+    """The width of a contraction's register tile, and the cycles for one row and one step of the sum."""
+    lanes = machine.lanes(dtype)
+    if columns <= lanes:
+        return max(2, 1 << (columns - 1).bit_length()), 0.7
+    # Narrow tiles load more for each multiplication; wide ones leave room for too few rows.
+    slowdowns = (
+        {1: 1.4, 2: 1.1, 3: 1.02, 4: 1.0, 5: 1.03} if machine.registers >= 32 else {1: 1.4, 2: 1.0, 3: 1.03}
+    )
+    cycles, vectors = min(
+        (math.ceil(columns / (vectors * lanes)) * vectors * slowdown / 2, vectors)
+        for vectors, slowdown in slowdowns.items()
+    )
+    return vectors * lanes, cycles
+
+
+def rearranging_cycles(elements: int, dtype: DType, machine: Machine, *, transposed: bool) -> float:
+    return elements / machine.lanes(dtype) * (7 if transposed else 4)
+
+
+def worth_packing(rows: int, row_bytes: int, panel_bytes: int) -> bool:
+    """Whether to copy an operand into panels although it could be read in place, `row_bytes` apart."""
+    return rows >= 96 and row_bytes > panel_bytes and row_bytes >= 1024
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a kernel does, summed over its nests. A set of grid dimensions is a bit mask."""
+
+    cycles: float
+    """Arithmetic, and the traffic for buffers' first use."""
+    reused: float
+    """Bytes that were touched earlier in the kernel, and are still in cache if tiles are small."""
+    nests: int
+    repeated: tuple[tuple[int, float], ...]
+    """Cycles that are spent again for each further tile along these dimensions."""
+    resident: tuple[tuple[int, float], ...]
+    """Bytes in use at once, which tiles along these dimensions divide."""
+
+    def projected(self, dimensions: Sequence[int]) -> Work:
+        """This work over a grid of just the given dimensions, in that order."""
+
+        def project(entries: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float], ...]:
+            totals: dict[int, float] = {}
+            for mask, amount in entries:
+                kept = sum(1 << new for new, old in enumerate(dimensions) if mask >> old & 1)
+                totals[kept] = totals.get(kept, 0) + amount
+            return tuple(totals.items())
+
+        return Work(self.cycles, self.reused, self.nests, project(self.repeated), project(self.resident))
+
+    def joined(self, other: Work, shared_bytes: float) -> Work:
+        """Both in one kernel, where `shared_bytes` are no longer fetched from afar."""
+        repeated, resident = dict(self.repeated), dict(self.resident)
+        for mask, cycles in other.repeated:
+            repeated[mask] = repeated.get(mask, 0) + cycles
+        for mask, size in other.resident:
+            resident[mask] = max(resident.get(mask, 0), size)
+        return Work(
+            self.cycles + other.cycles - shared_bytes * _FAR,
+            self.reused + other.reused + shared_bytes,
+            self.nests + other.nests,
+            tuple(repeated.items()),
+            tuple(resident.items()),
+        )
+
+
+def nest_work(nest: Nest, grid: Sequence[Axis], machine: Machine) -> Work:
+    """The work of one nest, with these axes as its grid's dimensions."""
+    lanes = min(machine.lanes(store.value.dtype) for store in nest.stores)
+    if nest.panel is not None:
+        cycles = nest.points / min(lanes, hint(nest.panel.extent)) / 2
+    else:
+        operations = sum(operation_cost(expression.operation) for expression in nest.expressions)
+        cycles = nest.points / lanes * (operations + len(nest.reads) + len(nest.stores)) / 2.5
+    everything = (1 << len(grid)) - 1
+    repeated, resident, counted = [], [], set()
+    for access in (*nest.writes, *nest.reads):
+        if access.buffer in counted:
+            continue
+        counted.add(access.buffer)
+        size, axes = nest.footprint(access), nest.axes_of(access.indices)
+        mask = sum(1 << position for position, axis in enumerate(grid) if axis in axes)
+        cycles += size * _FAR
+        resident.append((mask, float(size)))
+        # A reduction across tiles leaves a partial result in each, to be written and then read back.
+        again = 3 * _FAR if access in nest.writes else _NEAR if size < machine.second_cache / 2 else _FAR / 2
+        repeated.append((everything & ~mask, size * again))
+        for position, axis in enumerate(grid):
+            stride = abs(hint(access.flat.terms.get(axis, 0))) * access.buffer.dtype.itemsize
+            if stride:
+                runs = max(1.0, size / (stride * hint(axis.extent)))
+                repeated.append((1 << position, runs * _RESTART))
+                if same(access.flat.terms[axis], 1) and nest.panel is None:
+                    repeated.append(
+                        (
+                            1 << position,
+                            cycles / hint(axis.extent) * lanes / 4 / len(nest.writes + nest.reads),
+                        )
+                    )
+    return Work(cycles, 0, 1, tuple(repeated), tuple(resident)).projected(range(len(grid)))
+
+
+def _kernel_cycles(work: Work, counts: Sequence[int], machine: Machine) -> float:
+    def tiles_along(mask: int) -> int:
+        return math.prod(count for position, count in enumerate(counts) if mask >> position & 1)
+
+    tiles = math.prod(counts)
+    resident = sum(size / tiles_along(mask) for mask, size in work.resident)
+    spilled = min(1.0, resident / machine.second_cache) ** 2
+    per_byte = _NEAR * (0.5 if resident <= machine.first_cache else 1) + (_FAR - _NEAR) * spilled
+    total = work.cycles + work.reused * per_byte + tiles * work.nests * _CALL
+    total += sum(cycles * (tiles_along(mask) - 1) for mask, cycles in work.repeated)
+    if tiles == 1:
+        return total
+    # Threads never finish together: on average they wait for a fraction of a tile.
+    return total * (1 / min(tiles, _NOMINAL_THREADS) + 0.125 / tiles) + _BARRIER
+
+
+def _next_tile(units: int, size: int) -> int:
+    """About half of `size`: a divisor of `units` if one is near, for then all tiles are alike."""
+    half = (size + 1) // 2
+    near = (
+        candidate
+        for candidate in range(half, max(half * 2 // 3, half - 64, 1) - 1, -1)
+        if units % candidate == 0
+    )
+    return next(near, half if half < 32 else (half + 15) // 16 * 16)
+
+
+@functools.lru_cache(maxsize=4096)
+def best_tiles(work: Work, units: tuple[int, ...], machine: Machine) -> tuple[float, tuple[int, ...]]:
+    """The kernel's cycles, and the tile size along each dimension that achieves them."""
+
+    def cycles(sizes: tuple[int, ...]) -> float:
+        return _kernel_cycles(work, [-(-total // size) for total, size in zip(units, sizes)], machine)
+
+    best = current = cycles(units), units
+    setbacks = 0
+    # Halving may hurt before it helps, as when a tile first fits in cache, so look a little further.
+    while setbacks < 2 and best[0] > _BARRIER:
+        sizes = current[1]
+        free = sum(size < total for size, total in zip(sizes, units)) < GRID_RANK
+        options = [
+            (*sizes[:position], _next_tile(total, size), *sizes[position + 1 :])
+            for position, (size, total) in enumerate(zip(sizes, units))
+            if size > 1 and (free or size < total)
+        ]
+        if not options:
+            break
+        current = min(((cycles(option), option) for option in options), key=lambda pair: pair[0])
+        best, setbacks = (current, 0) if current[0] < best[0] else (best, setbacks + 1)
+    return best

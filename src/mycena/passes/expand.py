@@ -1,0 +1,30 @@
+"""Replaces every composite operator by its expansion, until only primitives remain."""
+
+from collections.abc import Sequence
+
+from mycena.ir.graph import Graph, Value
+from mycena.ir.source import Source
+
+
+def expand(graph: Graph) -> Graph:
+    result = Graph(list(graph.inputs))
+    values = _inline(result, graph, graph.inputs, None)
+    result.outputs = [values[value] for value in graph.outputs]
+    result.updates = {target: values[value] for target, value in graph.updates.items()}
+    return result
+
+
+def _inline(
+    into: Graph, graph: Graph, arguments: Sequence[Value], source: Source | None
+) -> dict[Value, Value]:
+    values = dict(zip(graph.inputs, arguments, strict=True))
+    for node in graph.nodes:
+        inputs = [values[value] for value in node.inputs]
+        expansion = node.operator.expansion([value.type for value in node.inputs], node.attributes)
+        if expansion is None:
+            outputs: Sequence[Value] = into.add_copy(node, inputs, source).outputs
+        else:
+            inner = _inline(into, expansion, inputs, source or node.source)
+            outputs = [inner[value] for value in expansion.outputs]
+        values.update(zip(node.outputs, outputs, strict=True))
+    return values

@@ -1,0 +1,140 @@
+"""Turns kernels into a plan: routines called on tiles, in phases that threads finish together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from mycena.ir.extents import Extent, Shape, ceiling_divide, dense_strides, exact_quotient, hint, product
+from mycena.loops.index import new_axes
+from mycena.loops.nest import HostCall, Nest, Store, buffers_of
+from mycena.loops.routine import GRID_RANK, Call, Cut, Placement, tile_call
+from mycena.loops.scalar import Access, Buffer, Check, load
+from mycena.passes.fusion import Dimension, Kernel, single_kernel
+from mycena.passes.machine import Machine
+
+
+@dataclass(eq=False)
+class Launch:
+    """Makes `calls`, in order, for each tile of a grid. Tiles may run at once and in any order."""
+
+    counts: Shape
+    calls: list[Call]
+    local: set[Buffer]
+    """Buffers that live for one tile, of which each thread has its own."""
+    read: set[Buffer]
+    written: set[Buffer]
+    cycles: float
+    checks: bool
+
+
+@dataclass
+class Plan:
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    phases: list[list[Launch] | HostCall] = field(default_factory=list)
+    """The launches of a phase are independent of each other."""
+    checks: list[Check] = field(default_factory=list)
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [launch for phase in self.phases if isinstance(phase, list) for launch in phase]
+
+
+def make_plan(kernels: list[Kernel], inputs: list[Buffer], outputs: list[Buffer], machine: Machine) -> Plan:
+    plan = Plan(inputs, outputs)
+    users = Counter(buffer for kernel in kernels for buffer in kernel.written)
+    users.update(inputs + outputs)
+    read: set[Buffer] = set()
+    written: set[Buffer] = set()
+    for kernel in kernels:
+        if isinstance(kernel.steps[0][1], HostCall):
+            plan.phases.append(kernel.steps[0][1])
+            continue
+        private = {buffer for buffer in kernel.written if users[buffer] == 1}
+        for launch in _launches(kernel, private, plan.checks, machine):
+            phase = plan.phases[-1] if plan.phases else None
+            independent = written.isdisjoint(launch.read | launch.written) and read.isdisjoint(launch.written)
+            if isinstance(phase, list) and independent and not phase[-1].checks:
+                phase.append(launch)
+            else:
+                plan.phases.append([launch])
+                read, written = set(), set()
+            read |= launch.read
+            written |= launch.written
+    return plan
+
+
+def _launches(
+    kernel: Kernel, private: set[Buffer], checks: list[Check], machine: Machine
+) -> Iterator[Launch]:
+    """The kernel's own launch, and then those that finish the reductions which its tiles share."""
+    grid = [
+        (dimension, size)
+        for dimension, size in zip(kernel.dimensions, kernel.tiles)
+        if size < hint(dimension.units)
+    ]
+    counts = tuple(ceiling_divide(dimension.units, size) for dimension, size in grid)
+    nests = kernel.nests
+    read = {buffer for nest in nests for buffer in buffers_of(nest)[0]}
+    written = {buffer for nest in nests for buffer in buffers_of(nest)[1]}
+    placements = {
+        buffer: _local_placement(buffer, grid)
+        for buffer in private & written
+        if all(dimension.owners[buffer] is not None for dimension, _ in grid)
+    }
+    local = {placement.memory for placement in placements.values()}
+    read, written = read - set(placements), written - set(placements)
+
+    calls, finishing = [], []
+    for nest in nests:
+        axes = [dimension.axes[nest] for dimension, _ in grid]
+        across = [coordinate for coordinate, axis in enumerate(axes) if axis in nest.reduced]
+        for store in nest.stores:
+            if across and store.is_reduction:
+                placements[store.target.buffer], finish = _partial_results(store, across, counts)
+                written = written - {store.target.buffer} | {finish.reads[0].buffer}
+                finishing.append(finish)
+        cuts = {
+            axis: Cut(coordinate, _scaled(axis.extent, *grid[coordinate]))
+            for coordinate, axis in enumerate(axes)
+        }
+        calls.append(tile_call(nest, cuts, placements, checks))
+    padded = (*counts, *[1] * (GRID_RANK - len(counts)))
+    yield Launch(padded, calls, local, read, written, kernel.cycles, any(nest.checks for nest in nests))
+    for nest in finishing:
+        yield from _launches(single_kernel(nest, machine), set(), checks, machine)
+
+
+def _scaled(extent: Extent, dimension: Dimension, size: int) -> Extent:
+    """How much of `extent` lies in a tile of `size` units."""
+    unit = exact_quotient(extent, dimension.units)
+    assert unit is not None
+    return unit * size
+
+
+def _local_placement(buffer: Buffer, grid: list[tuple[Dimension, int]]) -> Placement:
+    shape = list(buffer.shape)
+    for dimension, size in grid:
+        owner = dimension.owners[buffer]
+        assert owner is not None
+        shape[owner] = _scaled(shape[owner], dimension, size)
+    order = sorted(range(len(shape)), key=lambda position: -hint(buffer.strides[position]))
+    return Placement(Buffer(buffer.dtype, shape), dense_strides(shape, order), local=True)
+
+
+def _partial_results(store: Store, across: list[int], counts: Shape) -> tuple[Placement, Nest]:
+    """A copy of the target for each tile along the `across` coordinates, and the nest that combines them."""
+    target = store.target.buffer
+    copies = [counts[coordinate] for coordinate in across]
+    strides = dense_strides([*copies, product(target.shape)])[:-1]
+    partial = Buffer(target.dtype, (*copies, *target.shape), (*strides, *target.strides))
+    steps = tuple(strides[across.index(at)] if at in across else 0 for at in range(GRID_RANK))
+    (copy_axes, copy), (axes, indices) = new_axes(copies), new_axes(target.shape)
+    written = Access(target, indices)
+    axes.sort(key=lambda axis: -hint(written.flat.terms[axis]))
+    combine = Store(written, load(Access(partial, (*copy, *indices))), store.combine)
+    return Placement(partial, target.strides, steps), Nest(
+        (*copy_axes, *axes), (combine,), frozenset(copy_axes)
+    )
