@@ -338,6 +338,11 @@ class Pointer:
         name = f"llvm.masked.scatter.{type_suffix(self.dtype, lanes)}.v{lanes}p0"
         function.perform(name, [value.spread(lanes), self.at(offsets), mask.spread(lanes)])
 
+    def prefetch(self) -> None:
+        """Hint that this address will soon be read. It need not be valid."""
+        read, keep, data = (self.function.constant(number, int32) for number in (0, 3, 1))
+        self.function.perform("llvm.prefetch.p0", [self, read, keep, data])
+
     def address(self) -> Value:
         return self.function.pure(f"ptrtoint {self} to i64", int64)
 
@@ -387,7 +392,9 @@ class Function:
         # Without these attributes LLVM splits 512-bit vectors in two on some processors.
         attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
         footer = "ret void" if self.result is None else f"ret {self.result}"
-        return "\n".join([f"{header} {attributes} {{", "entry:", *self._allocations, *self._lines, footer, "}"])
+        return "\n".join(
+            [f"{header} {attributes} {{", "entry:", *self._allocations, *self._lines, footer, "}"]
+        )
 
     # Instructions
 
@@ -438,7 +445,13 @@ class Function:
         return f"call {returned} @{name}({', '.join(map(str, operands))})"
 
     def call(
-        self, name: str, operands: Sequence[Value | Pointer], dtype: DType, lanes: int = 1, *, pure: bool = False
+        self,
+        name: str,
+        operands: Sequence[Value | Pointer],
+        dtype: DType,
+        lanes: int = 1,
+        *,
+        pure: bool = False,
     ) -> Value:
         text = self._call_text(name, operands, type_text(dtype, lanes))
         return self.pure(text, dtype, lanes) if pure else self.effect(text, dtype, lanes)

@@ -45,7 +45,9 @@ class Engine:
         )
 
     def _parse(self, text: str, context: llvm.ContextRef) -> llvm.ModuleRef:
-        header = f'target triple = "{self.target.triple}"\ntarget datalayout = "{self._machine.target_data}"\n'
+        header = (
+            f'target triple = "{self.target.triple}"\ntarget datalayout = "{self._machine.target_data}"\n'
+        )
         module = llvm.parse_assembly(header + text, context)
         module.verify()  # The code generator ends the process on invalid input.
         return module

@@ -1,0 +1,120 @@
+"""The CPU as a device: its code cache, its driver and its one pool of threads."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import os
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mycena.backends.cpu.driver import Pool, driver_module, pool_words
+from mycena.backends.cpu.routines import routines_module
+from mycena.backends.cpu.target import Target, host_target
+from mycena.loops.routine import Routine
+from mycena.runtime.engine import Engine, Library, compile_lock
+
+_MOST_ROUTINES = 8192
+_MOST_THREADS = 1024
+_METH_FASTCALL = 0x80
+
+
+class Code(NamedTuple):
+    address: int
+    library: Library
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+_keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
+
+
+def available_threads() -> int:
+    """`$MYCENA_NUM_THREADS`, or else the cores that this process may use."""
+    setting = os.environ.get("MYCENA_NUM_THREADS", "").strip()
+    if setting:
+        if not setting.isdecimal() or not 1 <= int(setting) <= _MOST_THREADS:
+            raise ValueError(f"MYCENA_NUM_THREADS must be from 1 to {_MOST_THREADS}, but it is '{setting}'.")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores, math.ceil(int(quota) / int(period)))
+    except (OSError, ValueError):  # No container, or no quota.
+        return cores
+
+
+class Cpu:
+    def __init__(self, target: Target, threads: int) -> None:
+        self.target = target
+        self.threads = threads
+        self.compiled = 0
+        """How many routines have been compiled."""
+        self._engine = Engine(target)
+        self._code: OrderedDict[Routine, Code] = OrderedDict()
+        self._driver = self._engine.load(driver_module(target), ["python_entry"])
+        self._entry = _MethodDefinition(
+            b"compiled", self._driver.addresses["python_entry"], _METH_FASTCALL, None
+        )
+        self._pool = np.zeros(pool_words(threads), np.int64)
+        self.pool_address = self._pool.ctypes.data
+        self._reset_pool()
+        os.register_at_fork(after_in_child=self._reset_pool)
+        _keep_for_ever(self)  # Workers run this code, on this pool, until the process ends.
+
+    def _reset_pool(self) -> None:
+        """Forget the workers, which a fork does not copy. The driver starts them when it needs them."""
+        self._pool[:] = 0
+        self._pool[Pool.THREADS] = self.threads
+
+    def code(self, routines: Iterable[Routine]) -> dict[Routine, Code]:
+        """Machine code for each routine. It stays loaded while anything holds its `Code`."""
+        wanted = dict.fromkeys(routines)
+        with compile_lock:
+            missing = {
+                f"routine{number}": routine
+                for number, routine in enumerate(wanted)
+                if routine not in self._code
+            }
+            if missing:
+                library = self._engine.load(routines_module(missing, self.target), missing)
+                self._code.update(
+                    {routine: Code(library.addresses[name], library) for name, routine in missing.items()}
+                )
+                self.compiled += len(missing)
+            found = {}
+            for routine in wanted:
+                found[routine] = self._code[routine]
+                self._code.move_to_end(routine)
+            while len(self._code) > _MOST_ROUTINES:
+                self._code.popitem(last=False)
+            return found
+
+    def entry(self, table: np.ndarray) -> Callable[..., int]:
+        """The driver bound to a table, as a Python builtin: ten times cheaper to call than through ctypes."""
+        return _new_builtin(ctypes.addressof(self._entry), table, None)  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _default_cpu() -> Cpu:
+    return Cpu(host_target(), available_threads())
+
+
+def default_cpu() -> Cpu:
+    with compile_lock:
+        return _default_cpu()
