@@ -1,0 +1,185 @@
+"""The reverse pass over a tape.
+
+Each record's gradient is itself one operator, its *pullback*: a composite that applies the rule, or else
+differentiates the composite's body, and then undoes broadcasting. So an eager backward step is one fused
+kernel, a repeated layer is traced once, and pullbacks have pullbacks, to any order.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from mycena.common import modes
+from mycena.common.data import Data, wrap
+from mycena.common.dispatch import Composite, Definition, composite, current
+from mycena.common.modes import Record, Tape
+from mycena.common.tensor import Tensor
+from mycena.ir.dtypes import widened
+from mycena.ops import core
+from mycena.ops.core import Slab
+
+_WIDEST_SUM = 8
+
+
+@contextmanager
+def recorded() -> Iterator[Tape]:
+    tape = Tape()
+    with modes.recording(*modes.state.mode.tapes, tape):
+        yield tape
+
+
+def watched(tape: Tape, tensor: Tensor) -> Tensor:
+    """The tensor under a new identity, so that only what is computed from the result is tracked."""
+    data = core.alias.apply([current(tensor)], {})[0]
+    if data.type.dtype.is_float:
+        tape.tracked.add(data)
+    return wrap(data)
+
+
+def backward(
+    tape: Tape, seeds: Sequence[tuple[Data, Tensor]], sources: Sequence[Sequence[Data]]
+) -> list[Tensor | None]:
+    """For each group of sources, the sum of their gradients, or None if no seed depends on them.
+
+    The tape is used up, so that what it saved is freed as the pass goes.
+    """
+    pending: dict[Data, list[Tensor | Slab]] = {}
+    for data, gradient in seeds:
+        if data in tape.tracked:
+            pending.setdefault(data, []).append(gradient)
+    wanted = {data for group in sources for data in group}
+    tracer = modes.state.mode.tracer
+    while tape.records:
+        record = tape.records.pop()
+        parts = [pending.get(data) if data in wanted else pending.pop(data, None) for data in record.outputs]
+        if any(parts):
+            needed = tuple(data in tape.tracked for data in record.inputs)
+            with tracer.attributed_to(record.source) if tracer else nullcontext():
+                gradients = _step(record, [_summed(part) if part else None for part in parts], needed)
+            for data, contribution in zip(record.inputs, gradients):
+                if contribution is not None:
+                    pending.setdefault(data, []).append(contribution)
+    groups = ([part for data in group for part in pending.get(data, ())] for group in sources)
+    return [_summed(group) if group else None for group in groups]
+
+
+def _step(
+    record: Record, gradients: list[Tensor | None], needed: tuple[bool, ...]
+) -> Sequence[Tensor | Slab | None]:
+    definition, count = record.definition, len(record.inputs)
+    saved = [wrap(data) for data in (record.saved if definition.rule else record.saved[:count])]
+    if definition.rule and definition.view and definition is not core.broadcast:
+        # The way back through a view is another view, which costs no kernel.
+        return [definition.rule(gradients[0], saved[1], saved[0], **record.attributes)]
+    present = tuple(gradient is not None for gradient in gradients)
+    given = [gradient for gradient in gradients if gradient is not None]
+    results = _pullback(definition, needed, present)(*saved, *given, **record.attributes)
+    remaining = iter(results if isinstance(results, tuple) else [results])
+    return [next(remaining) if need else None for need in needed]
+
+
+@functools.cache
+def _pullback(definition: Definition, needed: tuple[bool, ...], present: tuple[bool, ...]) -> Definition:
+    """From the inputs, the outputs if there is a rule, and the gradients `present`, to those `needed`."""
+
+    def body(*operands: Tensor, **attributes: Any) -> tuple[Tensor, ...]:
+        inputs, given = operands[: len(needed)], iter(operands[len(operands) - sum(present) :])
+        gradients = tuple(next(given) if here else None for here in present)
+        if definition.rule is None:
+            assert isinstance(definition.operator, Composite), f"{definition.operator} has no gradient rule"
+            results = _differentiate(
+                functools.partial(definition.operator.body, **attributes), inputs, needed, gradients
+            )
+        else:
+            outputs = operands[len(needed) : len(needed) + len(present)]
+            arguments = (gradients, outputs) if len(present) > 1 else (gradients[0], outputs[0])
+            results = definition.rule(*arguments, *inputs, **attributes)
+        results = results if isinstance(results, tuple | list) else [results]
+        return tuple(
+            _fitted(result, x) for result, x, need in zip(results, inputs, needed, strict=True) if need
+        )
+
+    return Definition(Composite(f"{definition.operator.name}_grad", body))
+
+
+def _differentiate(
+    function: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    needed: Sequence[bool],
+    gradients: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    """This computes the function again. When it is compiled together with the first time, the two merge."""
+    with recorded() as tape:
+        tape.tracked.update(current(x) for x, need in zip(inputs, needed) if need)
+        result = function(*inputs)
+    outputs = result if isinstance(result, tuple) else (result,)
+    seeds = [
+        (current(output), gradient) for output, gradient in zip(outputs, gradients) if gradient is not None
+    ]
+    return backward(tape, seeds, [[current(x)] for x in inputs])
+
+
+def _fitted(gradient: Tensor | None, x: Tensor) -> Tensor:
+    """A gradient summed over the axes that `x` was broadcast along, and in the dtype of `x`."""
+    if gradient is None:
+        return core.full(value=0, dtype=x.dtype, shape=x.shape)
+    extra = gradient.ndim - x.ndim
+    axes = tuple(
+        axis
+        for axis, extent in enumerate(gradient.shape)
+        if extent != 1 and (axis < extra or x.shape[axis - extra] == 1)
+    )
+    if axes:
+        gradient = core.total(gradient, axes)
+    return core.converted(gradient if gradient.shape == x.shape else core.reshape(gradient, x.shape), x.dtype)
+
+
+@composite
+def _accumulate(*parts: Tensor) -> Tensor:
+    wide = [core.converted(part, widened(part.dtype)) for part in parts]
+    return core.converted(functools.reduce(core.add, wide), parts[0].dtype)
+
+
+def _summed(parts: list[Tensor | Slab]) -> Tensor:
+    whole = [part for part in parts if not isinstance(part, Slab)]
+    slabs = [part for part in parts if isinstance(part, Slab)]
+    joined = _joined(slabs) if len(slabs) > 1 else None
+    whole += [slab.padded() for slab in slabs] if joined is None else [joined]
+    while len(whole) > 1:
+        whole[:_WIDEST_SUM] = [_accumulate(*whole[:_WIDEST_SUM])]
+    return whole[0]
+
+
+def _joined(slabs: list[Slab]) -> Tensor | None:
+    """The slabs' sum as one concatenation, if they are disjoint ranges of a single axis."""
+    shape = slabs[0].shape
+    partial = {
+        axis for slab in slabs for axis, extent in enumerate(slab.gradient.shape) if extent != shape[axis]
+    }
+    if len(partial) != 1 or any(step != 1 for slab in slabs for step in slab.steps):
+        return None
+    (axis,) = partial
+    pieces: list[Tensor] = []
+    end: Any = 0
+
+    def fill_to(start: Any) -> None:
+        if start > end:
+            pieces.append(
+                core.full(
+                    value=0,
+                    dtype=slabs[0].gradient.dtype,
+                    shape=(*shape[:axis], start - end, *shape[axis + 1 :]),
+                )
+            )
+
+    for slab in sorted(slabs, key=lambda slab: slab.starts[axis]):
+        if slab.starts[axis] < end:
+            return None
+        fill_to(slab.starts[axis])
+        pieces.append(slab.gradient)
+        end = slab.starts[axis] + slab.gradient.shape[axis]
+    fill_to(shape[axis])
+    return core.concat(*pieces, axis=axis)  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Capture: turns Python functions into graphs, with guards on everything that they read."""

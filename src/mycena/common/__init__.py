@@ -1,0 +1,1 @@
+"""Tensors, parameters and the dispatch of operators on them."""

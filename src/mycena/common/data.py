@@ -1,0 +1,121 @@
+"""What a tensor holds.
+
+A tensor is a handle. Its *data* is one value in the program: an array when running eagerly, or a graph
+value during capture. Writing to a tensor gives it new data, which is how tapes and graphs, that both
+refer to data, tell the old value from the new.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import numpy as np
+
+from mycena.ir import dtypes
+from mycena.ir.graph import TensorType, Value
+
+if TYPE_CHECKING:
+    from mycena.common.dispatch import Definition
+    from mycena.common.tensor import Tensor
+
+
+class Signature:
+    """Everything about an array that compiled code depends on. Interned, so that it is quick to hash."""
+
+    __slots__ = ("type", "strides")
+
+    def __init__(self, type: TensorType, strides: tuple[int, ...] | None) -> None:
+        self.type = type
+        self.strides = strides
+        """In elements, or None if the array is dense."""
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def signature(type: TensorType, strides: tuple[int, ...] | None = None) -> Signature:
+    return Signature(type, strides)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _array_signature(
+    dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...] | None
+) -> Signature:
+    type = TensorType(dtypes.from_numpy(dtype), shape)
+    if strides is None:
+        return signature(type)
+    return signature(
+        type, tuple(stride // dtype.itemsize if extent > 1 else 0 for stride, extent in zip(strides, shape))
+    )
+
+
+class Concrete:
+    """An array. It must be aligned, in native byte order, and have strides of whole elements."""
+
+    __slots__ = ("array", "signature")
+
+    def __init__(self, array: Any, signature: Signature) -> None:
+        self.array = array
+        self.signature = signature
+
+    @staticmethod
+    def of(array: np.ndarray) -> Concrete:
+        strides = None if array.flags.c_contiguous else array.strides
+        return Concrete(array, _array_signature(array.dtype, array.shape, strides))
+
+    @property
+    def type(self) -> TensorType:
+        return self.signature.type
+
+
+Data: TypeAlias = Concrete | Value
+
+WEAK_FLOAT, WEAK_INT, WEAK_UNSIGNED, WEAK_BOOL = (
+    Signature(TensorType(dtype, (), weak=True), None)
+    for dtype in (dtypes.float64, dtypes.int64, dtypes.uint64, dtypes.bool_)
+)
+
+
+class View:
+    """How a tensor derives from the one whose memory it shares."""
+
+    __slots__ = ("base", "definition", "attributes", "derived")
+
+    def __init__(self, base: Handle, definition: Definition, attributes: Mapping[str, Any]) -> None:
+        self.base = base
+        self.definition = definition
+        self.attributes = attributes
+        self.derived: tuple[object, Data, Data] | None = None
+        """The mode in which the view was last taken, with the base's data and the result."""
+
+
+class Handle:
+    """The part of `Tensor` that dispatch relies on. It exists so that operators need not import `Tensor`."""
+
+    _data: Data
+    _view: View | None = None
+
+
+_tensor_class: type[Any] = Handle
+_new = object.__new__
+
+
+def tensor_class(cls: type[Tensor]) -> type[Tensor]:
+    """Marks the class that operators' results have."""
+    global _tensor_class
+    _tensor_class = cls
+    return cls
+
+
+def wrap(data: Data) -> Tensor:
+    tensor = _new(_tensor_class)
+    tensor._data = data
+    return cast("Tensor", tensor) if TYPE_CHECKING else tensor
+
+
+def memory_owner(array: np.ndarray) -> object:
+    """The object that owns an array's memory. Arrays with different owners are taken not to overlap."""
+    owner: Any = array
+    while (base := owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)) is not None:
+        owner = base
+    return owner

@@ -1,0 +1,242 @@
+"""Operators as Python callables, and what calling one does in each mode.
+
+An operator takes tensors and Python numbers by position, and attributes by keyword. Attributes are
+hashable constants, and each distinct set is compiled separately. Numbers are run-time operands.
+
+    @composite
+    def softplus(x, *, threshold):
+        return where(x > threshold, x, log1p(exp(x)))
+
+    @softplus.gradient    # Optional: a composite's gradient is otherwise derived from its body.
+    def _(gradient, output, x, *, threshold):
+        return gradient * sigmoid(x)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from mycena.common import modes
+from mycena.common.data import (
+    WEAK_BOOL,
+    WEAK_FLOAT,
+    WEAK_INT,
+    WEAK_UNSIGNED,
+    Concrete,
+    Data,
+    Handle,
+    View,
+    wrap,
+)
+from mycena.common.eager import Entry, remember
+from mycena.common.errors import CaptureError, bad_call, relabelled
+from mycena.common.modes import Record, Tracer, entered, state
+from mycena.ir.extents import Polynomial
+from mycena.ir.graph import Attributes, Graph, Operator, TensorType, Value, attributes_key
+from mycena.primitives import movement
+
+if TYPE_CHECKING:
+    from mycena.common.tensor import Tensor
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+class Composite(Operator):
+    """An operator whose body is a Python function over other operators."""
+
+    def __init__(self, name: str, body: Callable[..., Any]) -> None:
+        self.name = name
+        self.body = body
+        self._expansions: dict[Hashable, Graph] = {}
+
+    def infer(self, types: Sequence[TensorType], attributes: Attributes) -> tuple[TensorType, ...]:
+        return tuple(TensorType(*value.type[:2]) for value in self.expansion(types, attributes).outputs)
+
+    def expansion(self, types: Sequence[TensorType], attributes: Attributes) -> Graph:
+        symbolic = _first_symbolic((*(type.shape for type in types), *attributes.values()))
+        cache = self._expansions if symbolic is None else symbolic.symbols.memo
+        key = self, tuple(types), attributes_key(attributes)
+        graph = cache.get(key)
+        if graph is None:
+            tracer = Tracer()
+            with modes.tracing(tracer):
+                result = self.body(*(wrap(tracer.graph.add_input(type)) for type in types), **attributes)
+            graph = tracer.graph
+            graph.outputs = [
+                tracer.read(tensor) for tensor in (result if isinstance(result, tuple) else [result])
+            ]
+            remember(cache, key, graph)
+        return graph
+
+
+def _first_symbolic(values: Sequence[Any]) -> Polynomial | None:
+    for value in values:
+        found = _first_symbolic(value) if type(value) is tuple else value
+        if isinstance(found, Polynomial):
+            return found
+    return None
+
+
+class Definition:
+    """An operator with its gradient rule. Calling it gives a tensor, or a tuple if there are several."""
+
+    def __init__(self, operator: Operator, *, differentiable: bool = True) -> None:
+        self.operator = operator
+        self.differentiable = differentiable
+        self.rule: Callable[..., Any] | None = None
+        self.view: Callable[..., np.ndarray] | None = None
+        """For an operator whose result shares its operand's memory: the same, on a NumPy array."""
+        self._entries: dict[Hashable, Entry] = {}
+
+    def gradient(self, rule: Rule) -> Rule:
+        """Register `rule(gradient, output, *operands, **attributes)`, which gives a gradient for each operand.
+
+        Each may be None, and may still have the result's broadcast shape or dtype. With several results,
+        `gradient` and `output` are tuples, and an unused result's gradient is None.
+        """
+        self.rule = rule
+        return rule
+
+    def __call__(self, *operands: Any, **attributes: Any) -> Any:
+        if entered or self.view is not None:
+            return self._call_in_mode(operands, attributes)
+        data = [
+            operand._data if isinstance(operand, Handle) else self._constant(operand) for operand in operands
+        ]
+        results = self._run(data, attributes)
+        return wrap(results[0]) if len(results) == 1 else tuple(map(wrap, results))
+
+    def _run(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Concrete]:
+        try:
+            signatures = [operand.signature for operand in operands]
+        except AttributeError:
+            raise escaped_error() from None
+        key = (*signatures, attributes_key(attributes)) if attributes else tuple(signatures)
+        entry = self._entries.get(key)
+        if entry is None:
+            entry = Entry(self.operator, signatures, attributes)
+            remember(self._entries, key, entry)
+        entry.patience -= 1
+        if not entry.patience:
+            entry.specialise()
+        return list(map(Concrete, entry.executable(*[operand.array for operand in operands]), entry.results))
+
+    def _constant(self, operand: Any) -> Concrete:
+        if type(operand) is float:
+            return Concrete(operand, WEAK_FLOAT)
+        if isinstance(operand, np.ndarray):
+            return Concrete.of(np.array(operand, operand.dtype.newbyteorder("="), order="C"))
+        number = operand.item() if isinstance(operand, np.generic) else operand
+        if isinstance(number, float):
+            return Concrete(float(number), WEAK_FLOAT)
+        if not isinstance(number, int):
+            message = f"each operand must be a Tensor or a number, but got {type(operand).__name__}."
+            raise bad_call(TypeError, self.operator.name, message)
+        if not -(2**63) <= number < 2**64:
+            raise bad_call(
+                OverflowError, self.operator.name, f"the integer {number} does not fit in 64 bits."
+            )
+        kind = WEAK_BOOL if isinstance(number, bool) else WEAK_INT if number < 2**63 else WEAK_UNSIGNED
+        return Concrete(np.array(number, kind.type.dtype.numpy), kind)
+
+    def _operand(self, operand: Any, tracer: Tracer | None) -> Data:
+        if isinstance(operand, Handle):
+            return current(operand)
+        if tracer is None:
+            return self._constant(operand)
+        constant = None if isinstance(operand, Polynomial) else self._constant(operand)
+        if constant is not None and not constant.type.weak:
+            return tracer.read(wrap(constant))
+        dtype = (constant or WEAK_INT).type.dtype
+        number = operand if constant is None else np.asarray(constant.array).item()
+        return tracer.add(movement.full, (), {"value": number, "dtype": dtype, "shape": (), "weak": True})[0]
+
+    def _call_in_mode(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+        mode = state.mode
+        inputs = [self._operand(operand, mode.tracer) for operand in operands]
+        results = [wrap(data) for data in self.apply(inputs, attributes)]
+        if (
+            self.view is not None
+            and isinstance(operands[0], Handle)
+            and (mode.tracer is None or mode.tracer.is_capture)
+        ):
+            view = results[0]._view = View(operands[0], self, attributes)
+            view.derived = mode, inputs[0], results[0]._data
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def apply(self, inputs: Sequence[Data], attributes: Mapping[str, Any]) -> Sequence[Data]:
+        """The operator on data instead of tensors."""
+        mode = state.mode
+        outputs: Sequence[Data]
+        try:
+            if mode.tracer is not None:
+                outputs = mode.tracer.add(self.operator, inputs, attributes)  # type: ignore[arg-type]
+            elif self.view is None:
+                outputs = self._run(inputs, attributes)
+            elif isinstance(inputs[0], Concrete):
+                self.operator.infer([inputs[0].type], attributes)
+                outputs = [Concrete.of(self.view(np.asarray(inputs[0].array), **attributes))]
+            else:
+                raise escaped_error()
+        except (TypeError, ValueError) as error:
+            raise relabelled(error, self.operator.name) from None
+        if mode.tapes and self.differentiable:
+            self._record(mode, inputs, outputs, attributes)
+        return outputs
+
+    def _record(
+        self, mode: modes.Mode, inputs: Sequence[Data], outputs: Sequence[Data], attributes: Mapping[str, Any]
+    ) -> None:
+        for tape in mode.tapes:
+            if not tape.tracked.isdisjoint(inputs) and (
+                floats := [data for data in outputs if data.type.dtype.is_float]
+            ):
+                source = outputs[0].node.source if isinstance(outputs[0], Value) and outputs[0].node else None
+                tape.tracked.update(floats)
+                tape.records.append(Record(self, attributes, inputs, outputs, [*inputs, *outputs], source))
+
+
+def composite(body: Callable[..., Any]) -> Definition:
+    """Define an operator by a function of other operators. It stays one node in a captured graph."""
+    return Definition(Composite(body.__name__.strip("_"), body))
+
+
+def current(tensor: Handle) -> Data:
+    """A tensor's present value in the present mode. A view follows whatever was written to its base."""
+    mode = state.mode
+    if tensor._view is None or (mode.tracer is None and not mode.tapes):
+        return tensor._data if mode.tracer is None else mode.tracer.read(tensor)
+    chain: list[View] = []
+    while tensor._view is not None:
+        chain.append(tensor._view)
+        tensor = tensor._view.base
+    data = current(tensor)
+    for view in reversed(chain):
+        if view.derived is None or view.derived[0] is not mode or view.derived[1] is not data:
+            view.derived = mode, data, view.definition.apply([data], view.attributes)[0]
+        data = view.derived[2]
+    return data
+
+
+def array_of(tensor: Handle, purpose: str) -> np.ndarray:
+    """A tensor's memory. During capture there is none yet, and `purpose` says what wanted it."""
+    modes.refuse_in_capture(f"{purpose} needs a tensor's value, which is not known until the graph runs.")
+    if not isinstance(tensor._data, Concrete):
+        raise escaped_error()
+    return tensor._data.array  # type: ignore[no-any-return]
+
+
+def escaped_error() -> Exception:
+    return CaptureError(
+        "This tensor was made while a function was being compiled and has no value outside it. Return it from that function instead."
+    )
+
+
+def as_tensor(operand: Any, operator: str) -> Tensor:
+    """An argument that must be a tensor."""
+    if isinstance(operand, Handle):
+        return operand  # type: ignore[return-value]
+    raise bad_call(TypeError, operator, f"the input must be a Tensor, but got {type(operand).__name__}.")

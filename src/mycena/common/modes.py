@@ -1,0 +1,156 @@
+"""What operators do besides, or instead of, computing: add nodes to a graph, and go on gradient tapes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from mycena.common.data import Concrete, Data, Handle, memory_owner
+from mycena.common.errors import CaptureError
+from mycena.ir.graph import Graph, Operator, Value
+from mycena.ir.source import Source
+
+if TYPE_CHECKING:
+    from mycena.common.dispatch import Definition
+
+
+class Tracer:
+    """Builds a graph of pure operators, as for a composite's expansion. Capture extends it with state."""
+
+    is_capture = False
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self._source: Source | None = None
+
+    def source(self) -> Source | None:
+        return self._source
+
+    @contextmanager
+    def attributed_to(self, source: Source | None) -> Iterator[None]:
+        """Give new nodes this source: a gradient's nodes take that of the forward one."""
+        previous, self._source = self._source, source
+        try:
+            yield
+        finally:
+            self._source = previous
+
+    def add(
+        self, operator: Operator, inputs: Sequence[Value], attributes: Mapping[str, Any]
+    ) -> tuple[Value, ...]:
+        return self.graph.add(operator, inputs, attributes, self.source()).outputs
+
+    def read(self, tensor: Handle) -> Value:
+        """The present value of a tensor that is not a view."""
+        if isinstance(tensor._data, Concrete):
+            raise TypeError("an operator's definition may use no tensor but its operands.")
+        return tensor._data
+
+    def write(self, tensor: Handle, value: Value) -> None:
+        raise TypeError("an operator's definition may not write to a tensor.")
+
+    def is_contiguous(self, tensor: Handle) -> bool:
+        """Whether the tensor would be in an eager run. That decides what is a view, if anything can write."""
+        return True
+
+    def callable_for(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """What to call in place of a user's function, so that what it reads is seen."""
+        return function
+
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        """Marks new nodes as belonging to a cell."""
+        return nullcontext()
+
+
+@dataclass(eq=False)
+class Record:
+    """One application of an operator to something that is being differentiated."""
+
+    definition: Definition
+    attributes: Mapping[str, Any]
+    inputs: Sequence[Data]
+    outputs: Sequence[Data]
+    saved: list[Data]
+    """The inputs and then the outputs, or copies of those that have been overwritten since."""
+    source: Source | None
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.tracked: set[Data] = set()
+        self.records: list[Record] = []
+        self.weights: dict[int, list[Data]] = {}
+        """By the id of each watched parameter, all the data that it has held."""
+        self._indexed = 0
+        self._saved: dict[int, list[tuple[Record, int]]] = {}
+
+    def take_saved(self, owner: object) -> list[tuple[Record, int]]:
+        """The saved values that lie in `owner`'s memory. Each is reported once."""
+        for record in self.records[self._indexed :]:
+            for position, data in enumerate(record.saved):
+                if isinstance(data, Concrete) and not data.type.weak:
+                    self._saved.setdefault(id(memory_owner(data.array)), []).append((record, position))
+        self._indexed = len(self.records)
+        return self._saved.pop(id(owner), [])
+
+
+class Mode:
+    """Immutable, so that its identity says whether anything has been entered or left."""
+
+    __slots__ = ("tracer", "tapes")
+
+    def __init__(self, tracer: Tracer | None = None, tapes: tuple[Tape, ...] = ()) -> None:
+        self.tracer = tracer
+        self.tapes = tapes
+
+
+class _State(threading.local):
+    mode = Mode()
+
+
+state = _State()
+entered: list[None] = []
+"""Empty unless some thread is tracing or recording, which is quicker to test than thread-local state."""
+
+
+@contextmanager
+def _in_mode(mode: Mode) -> Iterator[None]:
+    previous, state.mode = state.mode, mode
+    entered.append(None)
+    try:
+        yield
+    finally:
+        entered.pop()
+        state.mode = previous
+
+
+def tracing(tracer: Tracer | None) -> AbstractContextManager[None]:
+    """Send operators to `tracer`, out of sight of the present tapes. With None, run them eagerly."""
+    return _in_mode(Mode(tracer))
+
+
+def recording(*tapes: Tape) -> AbstractContextManager[None]:
+    """Record on these tapes in place of the present ones."""
+    return _in_mode(Mode(state.mode.tracer, tapes))
+
+
+def refuse_in_capture(reason: str) -> None:
+    """Stop capturing, so that the function runs eagerly, because of something that a graph cannot hold."""
+    if entered and state.mode.tracer is not None:
+        raise CaptureError(reason)
+
+
+def call_user(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call something that a user may have written. Library code must, or capture would miss what it reads."""
+    tracer = state.mode.tracer
+    return (function if tracer is None else tracer.callable_for(function))(*arguments, **keywords)
+
+
+class Observed:
+    """A base for objects whose attributes library code reads while computing, such as cells.
+
+    Capture sees each read, whoever makes it, and compiles again when the attribute has changed.
+    """

@@ -1,0 +1,3 @@
+"""Seeds."""
+
+__all__: list[str] = []

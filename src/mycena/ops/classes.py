@@ -1,0 +1,3 @@
+"""classes."""
+
+__all__: list[str] = []

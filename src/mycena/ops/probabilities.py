@@ -1,0 +1,3 @@
+"""softmax."""
+
+__all__: list[str] = []
