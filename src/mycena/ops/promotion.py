@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from mycena.ir.dtypes import DType, bool_, complex64, complex128, float32, float64, integer
+from mycena.ir.dtypes import DType, bool_, complex64, complex128, float32, float64, integer, widened
 from mycena.ops import core
 
 if TYPE_CHECKING:
@@ -41,13 +42,47 @@ def result_dtype(*operands: Tensor) -> DType:
     return result
 
 
+def float_dtype(*operands: Tensor) -> DType:
+    """The operands' common dtype, or float32 if that is an integer or Bool."""
+    dtype = result_dtype(*operands)
+    return float32 if _RANKS[dtype.kind] < _RANKS["float"] else dtype
+
+
+def in_dtype(dtype: DType, *operands: Tensor) -> list[Tensor]:
+    """The operands as `dtype`. A Python number stops being weak, so that later arithmetic keeps that dtype."""
+    return [
+        core.cast(operand, dtype=dtype) if operand._data.type.weak else core.converted(operand, dtype)
+        for operand in operands
+    ]
+
+
 def promoted(*operands: Tensor) -> list[Tensor]:
     """The operands of a composite, in their common dtype."""
-    dtype = result_dtype(*operands)
-    return [core.converted(operand, dtype) for operand in operands]
+    return in_dtype(result_dtype(*operands), *operands)
 
 
 def floating(*operands: Tensor) -> list[Tensor]:
     """The operands of a composite in their common dtype, or in float32 if that is not a float."""
+    return in_dtype(float_dtype(*operands), *operands)
+
+
+def comparable(*operands: Tensor) -> list[Tensor]:
+    """As `promoted`, but a Python integer is not wrapped into a narrow type: every uint8 is less than 300."""
     dtype = result_dtype(*operands)
-    return [core.converted(operand, dtype if dtype.is_float else float32) for operand in operands]
+    if dtype.is_integer and dtype.bits < 64 and any(operand._data.type.weak for operand in operands):
+        dtype = integer(64, signed=True)
+    return in_dtype(dtype, *operands)
+
+
+def widening(body: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a composite's body, or a rule, floats of at least 32 bits, and rounds what it returns once."""
+
+    @functools.wraps(body)
+    def wrapper(*operands: Tensor, **attributes: Any) -> Any:
+        dtype = float_dtype(*operands)
+        result = body(*in_dtype(widened(dtype), *operands), **attributes)
+        if isinstance(result, tuple):
+            return tuple(None if part is None else core.converted(part, dtype) for part in result)
+        return core.converted(result, dtype)
+
+    return wrapper
