@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from mycena.ir.source import located, user_source
+from mycena.common.errors import bad_call
+from mycena.common.modes import Observed, refuse_in_capture
 
 __all__ = ["GRAPH_MODE", "PYNATIVE_MODE", "get_context", "set_context", "set_device"]
 
@@ -14,7 +15,7 @@ PYNATIVE_MODE = 1
 
 
 @dataclass
-class Settings:
+class Settings(Observed):
     mode: int = PYNATIVE_MODE
     device_target: str = "CPU"
     device_id: int = 0
@@ -31,13 +32,9 @@ settings = Settings()
 _CHOICES = {"mode": (GRAPH_MODE, PYNATIVE_MODE), "device_target": ("CPU",), "deterministic": ("ON", "OFF")}
 
 
-def _refuse(kind: type[Exception], function: str, message: str) -> Exception:
-    return kind(located(message, function, user_source()))
-
-
 def _check_name(function: str, name: str) -> None:
     if name not in vars(settings):
-        raise _refuse(
+        raise bad_call(
             ValueError, function, f"'{name}' is not a setting. They are: {', '.join(vars(settings))}."
         )
 
@@ -47,16 +44,17 @@ def set_context(**kwargs: Any) -> None:
 
     With `mode=GRAPH_MODE`, calling a cell compiles it, as `jit` does a function.
     """
+    refuse_in_capture("set_context changes how everything after it runs.")
     for name, value in kwargs.items():
         _check_name("set_context", name)
         kind = dict if name == "jit_config" else type(getattr(Settings, name))
         if type(value) is not kind:
-            raise _refuse(
+            raise bad_call(
                 TypeError, "set_context", f"'{name}' must be of type {kind.__name__}, but got {value!r}."
             )
         if name in _CHOICES and value not in _CHOICES[name]:
             choices = " or ".join(map(repr, _CHOICES[name]))
-            raise _refuse(ValueError, "set_context", f"'{name}' must be {choices}, but got {value!r}.")
+            raise bad_call(ValueError, "set_context", f"'{name}' must be {choices}, but got {value!r}.")
     vars(settings).update(kwargs)
 
 

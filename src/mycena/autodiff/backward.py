@@ -34,7 +34,7 @@ def recorded() -> Iterator[Tape]:
 def watched(tape: Tape, tensor: Tensor) -> Tensor:
     """The tensor under a new identity, so that only what is computed from the result is tracked."""
     data = core.alias.apply([current(tensor)], {})[0]
-    if data.type.dtype.is_float:
+    if data.type.dtype.is_float or data.type.dtype.is_integer:
         tape.tracked.add(data)
     return wrap(data)
 

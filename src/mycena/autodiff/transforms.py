@@ -97,7 +97,8 @@ class Differentiated:
             )
             for position in originals
         }
-        packed = self._packed([by_position[position] for position in self.positions], list(gradients))
+        by_inputs = [(position, by_position[position]) for position in self.positions if originals[position]]
+        packed = self._packed(by_inputs, list(gradients))
         if self.has_aux:
             result = result[0], *map_leaves(_detached, tuple(result[1:]))
         if self.name == "value_and_grad":
@@ -114,12 +115,13 @@ class Differentiated:
         return result[0]
 
     def _packed(self, by_inputs: list[Any], by_weights: list[Any]) -> Any:
-        if self.return_ids:
-            by_inputs = list(zip(self.positions, by_inputs))
+        if not self.return_ids:
+            by_inputs = [gradient for _, gradient in by_inputs]
+        else:
             by_weights = [
                 (parameter.name, gradient) for parameter, gradient in zip(self.parameters, by_weights)
             ]
-        parts = [by_inputs[0] if len(by_inputs) == 1 else tuple(by_inputs)] if by_inputs else []
+        parts = [by_inputs[0] if len(by_inputs) == 1 else tuple(by_inputs)] if self.positions else []
         if self.weights_form:
             parts.append(by_weights[0] if self.weights_form == "one" else tuple(by_weights))
         return parts[0] if len(parts) == 1 else tuple(parts)

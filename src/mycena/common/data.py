@@ -8,7 +8,7 @@ refer to data, tell the old value from the new.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
@@ -61,7 +61,10 @@ class Concrete:
     @staticmethod
     def of(array: np.ndarray) -> Concrete:
         strides = None if array.flags.c_contiguous else array.strides
-        return Concrete(array, _array_signature(array.dtype, array.shape, strides))
+        data = Concrete(array, _array_signature(array.dtype, array.shape, strides))
+        for listener in creation_listeners:
+            listener(data)
+        return data
 
     @property
     def type(self) -> TensorType:
@@ -69,6 +72,9 @@ class Concrete:
 
 
 Data: TypeAlias = Concrete | Value
+
+creation_listeners: list[Callable[[Concrete], None]] = []
+"""Capture listens, to tell the constants that a function makes from the tensors that outlive its call."""
 
 WEAK_FLOAT, WEAK_INT, WEAK_UNSIGNED, WEAK_BOOL = (
     Signature(TensorType(dtype, (), weak=True), None)
@@ -81,12 +87,14 @@ class View:
 
     __slots__ = ("base", "definition", "attributes", "derived")
 
-    def __init__(self, base: Handle, definition: Definition, attributes: Mapping[str, Any]) -> None:
+    def __init__(
+        self, base: Handle, definition: Definition, attributes: Mapping[str, Any], derived: tuple[Data, Data]
+    ) -> None:
         self.base = base
         self.definition = definition
         self.attributes = attributes
-        self.derived: tuple[object, Data, Data] | None = None
-        """The mode in which the view was last taken, with the base's data and the result."""
+        self.derived = derived
+        """The base's data when the view was last taken, and the result."""
 
 
 class Handle:

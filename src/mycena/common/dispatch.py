@@ -90,6 +90,7 @@ class Definition:
         self.view: Callable[..., np.ndarray] | None = None
         """For an operator whose result shares its operand's memory: the same, on a NumPy array."""
         self._entries: dict[Hashable, Entry] = {}
+        operator.definition = self
 
     def gradient(self, rule: Rule) -> Rule:
         """Register `rule(gradient, output, *operands, **attributes)`, which gives a gradient for each operand.
@@ -163,8 +164,7 @@ class Definition:
             and isinstance(operands[0], Handle)
             and (mode.tracer is None or mode.tracer.is_capture)
         ):
-            view = results[0]._view = View(operands[0], self, attributes)
-            view.derived = mode, inputs[0], results[0]._data
+            results[0]._view = View(operands[0], self, attributes, (inputs[0], results[0]._data))
         return results[0] if len(results) == 1 else tuple(results)
 
     def apply(self, inputs: Sequence[Data], attributes: Mapping[str, Any]) -> Sequence[Data]:
@@ -191,11 +191,15 @@ class Definition:
         self, mode: modes.Mode, inputs: Sequence[Data], outputs: Sequence[Data], attributes: Mapping[str, Any]
     ) -> None:
         for tape in mode.tapes:
-            if not tape.tracked.isdisjoint(inputs) and (
-                floats := [data for data in outputs if data.type.dtype.is_float]
-            ):
+            if tape.tracked.isdisjoint(inputs):
+                continue
+            followed = [data for data in outputs if data.type.dtype.is_float]
+            if not followed and any(data.type.dtype.is_integer and data in tape.tracked for data in inputs):
+                # Integers have gradients only where the user asked for those of integers.
+                followed = [data for data in outputs if data.type.dtype.is_integer]
+            if followed:
                 source = outputs[0].node.source if isinstance(outputs[0], Value) and outputs[0].node else None
-                tape.tracked.update(floats)
+                tape.tracked.update(followed)
                 tape.records.append(Record(self, attributes, inputs, outputs, [*inputs, *outputs], source))
 
 
@@ -210,15 +214,21 @@ def current(tensor: Handle) -> Data:
     if tensor._view is None or (mode.tracer is None and not mode.tapes):
         return tensor._data if mode.tracer is None else mode.tracer.read(tensor)
     chain: list[View] = []
-    while tensor._view is not None:
-        chain.append(tensor._view)
-        tensor = tensor._view.base
-    data = current(tensor)
+    while (view := view_of(tensor)) is not None:
+        chain.append(view)
+        tensor = view.base
+    data = tensor._data if mode.tracer is None else mode.tracer.read(tensor)
     for view in reversed(chain):
-        if view.derived is None or view.derived[0] is not mode or view.derived[1] is not data:
-            view.derived = mode, data, view.definition.apply([data], view.attributes)[0]
-        data = view.derived[2]
+        if view.derived[0] is not data:
+            view.derived = data, view.definition.apply([data], view.attributes)[0]
+        data = view.derived[1]
     return data
+
+
+def view_of(tensor: Handle) -> View | None:
+    """How a tensor derives from another. To a graph, a view from outside is only a strided input."""
+    outside = state.mode.tracer is not None and isinstance(tensor._data, Concrete)
+    return None if outside else tensor._view
 
 
 def array_of(tensor: Handle, purpose: str) -> np.ndarray:

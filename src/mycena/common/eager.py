@@ -7,6 +7,7 @@ repeated until it has cost about as much as compiling is compiled again for its 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from mycena.common.data import Signature, signature
@@ -35,11 +36,12 @@ class Entry:
         self, operator: Operator, signatures: Sequence[Signature], attributes: Mapping[str, Any]
     ) -> None:
         self._request = operator, signatures, attributes
-        try:
-            program, sizes = _generic_program(operator, signatures, attributes)
-        except (TypeError, ValueError, IndexError):
-            # Compiling again gives the error in terms of actual shapes, not symbols.
-            program, sizes = self._exact_program(), []
+        generic = None
+        if operator.is_generic:
+            # After an error, compiling again gives it in terms of actual shapes and not symbols.
+            with suppress(TypeError, ValueError, IndexError):
+                generic = _generic_program(operator, signatures, attributes)
+        program, sizes = generic or (self._exact_program(), [])
         self.executable = program.bind(sizes)
         self.results = [
             signature(TensorType(type.dtype, shape))

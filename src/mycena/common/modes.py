@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from mycena.common.data import Concrete, Data, Handle, memory_owner
 from mycena.common.errors import CaptureError
@@ -21,6 +21,7 @@ class Tracer:
     """Builds a graph of pure operators, as for a composite's expansion. Capture extends it with state."""
 
     is_capture = False
+    refusal: CaptureError | None = None
 
     def __init__(self) -> None:
         self.graph = Graph()
@@ -60,6 +61,9 @@ class Tracer:
         """What to call in place of a user's function, so that what it reads is seen."""
         return function
 
+    def created(self, thing: object) -> None:
+        """Notes that an object was made during this trace, so that nothing outside can change it."""
+
     def scope(self, name: str) -> AbstractContextManager[None]:
         """Marks new nodes as belonging to a cell."""
         return nullcontext()
@@ -98,8 +102,6 @@ class Tape:
 
 
 class Mode:
-    """Immutable, so that its identity says whether anything has been entered or left."""
-
     __slots__ = ("tracer", "tapes")
 
     def __init__(self, tracer: Tracer | None = None, tapes: tuple[Tape, ...] = ()) -> None:
@@ -140,7 +142,9 @@ def recording(*tapes: Tape) -> AbstractContextManager[None]:
 def refuse_in_capture(reason: str) -> None:
     """Stop capturing, so that the function runs eagerly, because of something that a graph cannot hold."""
     if entered and state.mode.tracer is not None:
-        raise CaptureError(reason)
+        # It is remembered too, in case the user's code catches it.
+        state.mode.tracer.refusal = CaptureError(reason)
+        raise state.mode.tracer.refusal
 
 
 def call_user(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -154,3 +158,9 @@ class Observed:
 
     Capture sees each read, whoever makes it, and compiles again when the attribute has changed.
     """
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        instance = super().__new__(cls)
+        if entered and state.mode.tracer is not None:
+            state.mode.tracer.created(instance)
+        return instance

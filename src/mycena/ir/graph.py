@@ -39,6 +39,10 @@ class Operator:
     name: str
     has_effect = False
     """Whether a node must run, and run once, even if its results are unused or computed elsewhere."""
+    is_generic = True
+    """Whether it accepts operands of other shapes than those it was first given."""
+    definition: Any = None
+    """The front end's handle on it, through which a graph can be applied again. Passes never look."""
 
     def infer(self, types: Sequence[TensorType], attributes: Attributes) -> tuple[TensorType, ...]:
         """The result types. Raises if the operands are unsuitable."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from mycena.common import modes
 from mycena.common.data import Concrete, Data, Handle, memory_owner, wrap
-from mycena.common.dispatch import array_of, composite, current
+from mycena.common.dispatch import array_of, composite, current, view_of
 from mycena.common.errors import bad_call
 from mycena.ir.dtypes import DType, bool_
 from mycena.ir.extents import Shape
@@ -28,14 +28,14 @@ def overwrite(target: Tensor, value: Any, operator: str) -> None:
     if not isinstance(value, Handle) or value._data.type != target._data.type:
         value = _assign(value, dtype=target.dtype, shape=target.shape)
     mode, root = modes.state.mode, target
-    while root._view is not None:
-        if root._view.definition is core.broadcast and root.size != root._view.base._data.type.size:
+    while (view := view_of(root)) is not None:
+        if view.definition is core.broadcast and root.size != view.base._data.type.size:
             raise bad_call(
                 ValueError,
                 operator,
                 "a broadcast view cannot be written to, since its elements share memory.",
             )
-        root = root._view.base  # type: ignore[assignment]
+        root = view.base  # type: ignore[assignment]
     if isinstance(root._data, Concrete) and not root._data.array.flags.writeable:
         raise bad_call(ValueError, operator, "the tensor shares the memory of a read-only NumPy array.")
     if mode.tracer is None and not mode.tapes:
@@ -88,7 +88,7 @@ def _write_on_tapes(
 
 def _root_after(target: Tensor, value: Tensor) -> Tensor:
     """The value of the tensor that `target` is a view of, once `value` has replaced that view's elements."""
-    while (view := target._view) is not None:
+    while (view := view_of(target)) is not None:
         base, rule = wrap(current(view.base)), view.definition.rule
         assert rule is not None
         # A view's gradient rule is also the way back from the view to its base.

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from mycena.ir.extents import Polynomial, Shape, product, same, same_shape
+from mycena.ir.extents import Polynomial, Shape, hint, product, same, same_shape
 from mycena.ir.graph import Attributes, Graph, Node, Operator, TensorType, Value, attributes_key
 from mycena.ir.source import Source
 from mycena.loops.nest import identity_of
@@ -199,7 +199,9 @@ def _contract(
     shape = left.type.shape
     rows, summed = shape[batch : len(shape) - depth], shape[len(shape) - depth :]
     columns = right.type.shape[batch : len(right.type.shape) - depth]
-    if product(rows) > 1 and product(columns) > 1 and product(summed) > 1:
+    # Nor does a depthwise convolution with a few outputs for each channel: its vectors run along the batch.
+    narrow = hint(product(shape[:batch])) >= 16 and min(hint(product(rows)), hint(product(columns))) < 4
+    if left.type.dtype.is_float and not narrow and all(product(axes) > 1 for axes in (rows, columns, summed)):
         return None
     left = build(movement.reshape, left, shape=(*shape[:batch], *rows, *[1] * len(columns), *summed))
     right = build(movement.reshape, right, shape=(*shape[:batch], *[1] * len(rows), *columns, *summed))

@@ -43,7 +43,10 @@ def unrolled_reduce(point: Point, x: Operand, *, axes: tuple[int, ...], combine:
 
 def _contract_type(left: TensorType, right: TensorType, *, batch: int, depth: int) -> TensorType:
     dtype = common_dtype([left, right])
-    assert dtype.is_float and not dtype.is_half
+    require(
+        dtype.is_float or dtype.is_integer, "tensors of dtype {} are not supported.", dtype, error=TypeError
+    )
+    assert not dtype.is_half, "accumulate in float32"
     left_end, right_end = len(left.shape) - depth, len(right.shape) - depth
     agree = left.shape[:batch] == right.shape[:batch] and left.shape[left_end:] == right.shape[right_end:]
     require(agree, "tensors of shapes {} and {} cannot be contracted.", left.shape, right.shape)

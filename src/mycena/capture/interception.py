@@ -1,0 +1,419 @@
+"""What rewritten code calls while it is being captured, and the choice of what to rewrite."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import importlib
+import inspect
+import types
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from mycena.capture import trust
+from mycena.capture.observer import ABSENT, Observer, Slot
+from mycena.capture.rewriting import UnreadableSourceError, rewritten_code
+from mycena.capture.script import Script
+from mycena.common import modes
+from mycena.common.data import Concrete, Handle, wrap
+from mycena.common.modes import Observed, refuse_in_capture
+from mycena.common.trees import leaves, map_leaves
+from mycena.ops import core
+
+_HANDLE_FIELDS = frozenset({"_data", "_view", "__class__"})
+# Python calls these without a call in the source. The rest of the special methods are all rewritten.
+_UNTOUCHED_METHODS = frozenset(
+    "__new__ __del__ __hash__ __repr__ __init_subclass__ __class_getitem__ __getattribute__".split()
+)
+
+
+class Interceptor:
+    """The state of one capture. Captures take turns, since each patches classes while it runs."""
+
+    def __init__(self, script: Script) -> None:
+        self.observer = Observer(script, self.rewrite_class)
+        self._functions: dict[types.FunctionType, Callable[..., Any]] = {}
+        self._classes: set[type] = set()
+        self._patches = ExitStack()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with self._patches:
+            for name, replacement in (
+                ("__getattribute__", _read_observed),
+                ("__setattr__", _write_observed),
+                ("__delattr__", _delete_observed),
+            ):
+                self._patch(Observed, name, replacement)
+            yield
+
+    def _patch(self, owner: type, name: str, replacement: Any) -> None:
+        if name in vars(owner):
+            self._patches.callback(type.__setattr__, owner, name, vars(owner)[name])
+        else:
+            self._patches.callback(type.__delattr__, owner, name)
+        type.__setattr__(owner, name, replacement)
+
+    def rewrite_class(self, kind: type) -> None:
+        """Rewrite the special methods and properties of a user's class, which run without a visible call."""
+        for owner in kind.__mro__:
+            if owner in self._classes or trust.origin(owner) != "user":
+                continue
+            self._classes.add(owner)
+            for name, member in list(vars(owner).items()):
+                if isinstance(member, property):
+                    accessors = (
+                        each and _when_capturing(each) for each in (member.fget, member.fset, member.fdel)
+                    )
+                    self._patch(owner, name, property(*accessors))  # type: ignore[arg-type]
+                elif (
+                    isinstance(member, types.FunctionType)
+                    and name.startswith("__")
+                    and name.endswith("__")
+                    and name not in _UNTOUCHED_METHODS
+                ):
+                    self._patch(owner, name, _when_capturing(member))
+
+    def callable_for(self, function: Any) -> Any:
+        if isinstance(function, types.MethodType):
+            inner = self.callable_for(function.__func__)
+            return function if inner is function.__func__ else types.MethodType(inner, function.__self__)
+        if isinstance(function, functools.partial):
+            return functools.partial(self.callable_for(function.func), *function.args, **function.keywords)
+        if not callable(function) or function is super:
+            return function
+        if not isinstance(function, type | types.FunctionType) and trust.origin(type(function)) in (
+            "user",
+            "library",
+        ):
+            self.rewrite_class(type(function))
+            return function
+        origin = trust.origin(function)
+        if origin == "impure":
+            name = getattr(function, "__qualname__", type(function).__name__)
+            refuse_in_capture(f"{name}() may give a different result each time, or change something outside.")
+        if origin == "pure":
+            is_builtin = isinstance(function, types.BuiltinFunctionType) and function.__self__ is builtins
+            return (_BUILTINS.get(function.__name__) if is_builtin else None) or functools.partial(
+                self._call_pure, function
+            )
+        if isinstance(function, type):
+            self.rewrite_class(function)
+        return (
+            self._rewrite(function)
+            if origin == "user" and isinstance(function, types.FunctionType)
+            else function
+        )
+
+    def _call_pure(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """Such a function may call those that it is given, as `map` does, or read an object's every field."""
+
+        def prepared(argument: Any) -> Any:
+            if isinstance(
+                argument,
+                types.FunctionType | types.MethodType | types.BuiltinFunctionType | functools.partial,
+            ):
+                return (
+                    argument
+                    if getattr(function, "__name__", "") in _INSPECTORS
+                    else self.callable_for(argument)
+                )
+            if (
+                getattr(function, "__name__", "") in _READERS
+                and self.observer.is_outside(argument)
+                and hasattr(argument, "__dict__")
+            ):
+                self.observer.read_attribute(argument, "__dict__", vars(argument))
+            return argument
+
+        target = getattr(function, "__wrapped__", None)
+        if isinstance(target, types.FunctionType) and trust.origin(target) == "user":
+            return self._call_wrapper(function, target, arguments, keywords)
+        return function(
+            *map(prepared, arguments), **{name: prepared(value) for name, value in keywords.items()}
+        )
+
+    def _call_wrapper(
+        self, wrapper: Any, target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        """A standard decorator around a user's function, which would otherwise run unseen."""
+        if getattr(wrapper, "__code__", None) is _CONTEXT_MANAGER_CODE:
+            return contextmanager(self.callable_for(target))(*arguments, **keywords)
+        if not hasattr(wrapper, "cache_info") or any(
+            isinstance(leaf, Handle) for leaf in leaves((arguments, keywords))
+        ):
+            refuse_in_capture(f"{target.__name__}() is wrapped by a decorator whose work cannot be followed.")
+        with modes.tracing(None):  # What a cache keeps must be real.
+            return wrapper(*arguments, **keywords)
+
+    def _rewrite(self, function: types.FunctionType) -> Callable[..., Any]:
+        code = function.__code__
+        if any(isinstance(constant, _Hooks) and constant.interceptor is self for constant in code.co_consts):
+            return function  # It was defined inside rewritten code.
+        if function not in self._functions:
+            try:
+                code = rewritten_code(function, _Hooks(self, function))
+            except UnreadableSourceError:
+                # Code that names nothing and calls nothing has nothing to hide, as with a dataclass's methods.
+                if code.co_filename == "<string>" and function.__qualname__.endswith(("__init__", "__eq__")):
+                    return function
+                if (
+                    code.co_names
+                    or code.co_freevars
+                    or any(isinstance(each, types.CodeType) for each in code.co_consts)
+                ):
+                    refuse_in_capture(
+                        f"The source of {function.__qualname__}() cannot be read, or has changed since it was loaded."
+                    )
+            cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+            rewritten = types.FunctionType(
+                code,
+                function.__globals__,
+                function.__name__,
+                function.__defaults__,
+                tuple(cells[name] for name in code.co_freevars),
+            )
+            rewritten.__kwdefaults__ = function.__kwdefaults__
+            self.observer.observe(self.observer.script.constant(function), function, function.__name__)
+            self._functions[function] = rewritten
+        return self._functions[function]
+
+
+_INSPECTORS = frozenset(
+    "isinstance callable type id signature getfullargspec isfunction ismethod append repr str".split()
+)
+_READERS = frozenset("vars copy deepcopy asdict astuple replace".split())
+_CONTEXT_MANAGER_CODE = contextmanager(iter).__code__  # type: ignore[arg-type]
+
+
+def _active() -> Interceptor | None:
+    return getattr(modes.state.mode.tracer, "interceptor", None)
+
+
+def _when_capturing(function: Callable[..., Any]) -> Callable[..., Any]:
+    def patched(*arguments: Any, **keywords: Any) -> Any:
+        interceptor = _active()
+        plain = interceptor is None or interceptor.observer.busy
+        return (
+            function(*arguments, **keywords) if plain else modes.call_user(function, *arguments, **keywords)
+        )
+
+    return patched
+
+
+def _is_computed(owner: Any, name: str) -> bool:
+    """Whether an attribute comes from Python code, whose own reads are seen, and not from storage."""
+    member = inspect.getattr_static(type(owner), name, ABSENT)
+    return isinstance(member, property) or (
+        member is ABSENT
+        and hasattr(type(owner), "__getattr__")
+        and name not in getattr(owner, "__dict__", ())
+    )
+
+
+def _noted_read(owner: Any, name: str, read: Callable[[Any, str], Any], appending: bool = False) -> Any:
+    interceptor = _active()
+    if (
+        interceptor is None
+        or interceptor.observer.busy
+        or name in _HANDLE_FIELDS
+        or not interceptor.observer.is_outside(owner)
+    ):
+        return read(owner, name)
+    observer = interceptor.observer
+    if (id(owner), name) not in observer.slots and _quietly(observer, _is_computed, owner, name):
+        return read(owner, name)
+    try:
+        value = _quietly(observer, read, owner, name)
+    except AttributeError:
+        observer.read_attribute(owner, name, ABSENT)
+        raise
+    is_own_method = isinstance(value, types.MethodType | types.BuiltinMethodType) and value.__self__ is owner
+    if isinstance(owner, Handle) and not isinstance(owner, Observed) and name in vars(owner):
+        refuse_in_capture(f"The attribute '{name}' was added to a tensor, where it cannot be guarded.")
+    is_fixed = is_own_method and trust.origin(getattr(value, "__func__", value)) != "user"
+    if not is_fixed and not (id(owner) in observer.watched and not hasattr(owner, "__dict__")):
+        observer.read_attribute(owner, name, value, appending=appending)
+    return value
+
+
+def _quietly(observer: Observer, function: Callable[..., Any], *arguments: Any) -> Any:
+    observer.busy = True
+    try:
+        return function(*arguments)
+    finally:
+        observer.busy = False
+
+
+def _noted_write(owner: Any, name: str, write: Callable[[], None]) -> None:
+    interceptor = _active()
+    if (
+        interceptor is None
+        or interceptor.observer.busy
+        or name in _HANDLE_FIELDS
+        or not interceptor.observer.is_outside(owner)
+    ):
+        return write()
+    observer = interceptor.observer
+    if isinstance(inspect.getattr_static(type(owner), name, None), property):
+        return write()
+    if id(owner) in observer.varying or (id(owner) in observer.watched and not isinstance(owner, Observed)):
+        refuse_in_capture(f"The attribute '{name}' is set on a tensor or a container from outside.")
+    observer.attribute_slot(owner, name).written = True
+    return _quietly(observer, write)  # type: ignore[no-any-return]
+
+
+def _read_observed(owner: Any, name: str) -> Any:
+    return (
+        object.__getattribute__(owner, name)
+        if name in _HANDLE_FIELDS
+        else _noted_read(owner, name, object.__getattribute__)
+    )
+
+
+def _write_observed(owner: Any, name: str, value: Any) -> None:
+    _noted_write(owner, name, lambda: object.__setattr__(owner, name, value))
+
+
+def _delete_observed(owner: Any, name: str) -> None:
+    _noted_write(owner, name, lambda: object.__delattr__(owner, name))
+
+
+class _Proxy:
+    """Stands for the object before the dot, so that one hook serves loads, stores and `+=` alike."""
+
+    __slots__ = ("state",)
+
+    def __getattribute__(self, name: str) -> Any:
+        owner, appending = object.__getattribute__(self, "state")
+        return _noted_read(owner, name, getattr, appending)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _setattr(object.__getattribute__(self, "state")[0], name, value)
+
+    def __delattr__(self, name: str) -> None:
+        _delattr(object.__getattribute__(self, "state")[0], name)
+
+
+def _getattr(owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return _noted_read(owner, name, getattr)
+    except AttributeError:
+        if default:
+            return default[0]
+        raise
+
+
+def _setattr(owner: Any, name: str, value: Any) -> None:
+    _noted_write(owner, name, lambda: setattr(owner, name, value))
+
+
+def _delattr(owner: Any, name: str) -> None:
+    _noted_write(owner, name, lambda: delattr(owner, name))
+
+
+def _print(*objects: Any, **options: Any) -> None:
+    """Printing happens when the graph runs, in its place among the other effects."""
+    tensors = [leaf for leaf in leaves(objects) if isinstance(leaf, Handle)]
+    fixed = map_leaves(
+        lambda leaf: leaf if isinstance(leaf, Handle | str | int | float | None) else _Printed(leaf), objects
+    )
+
+    def show(*arrays: Any) -> None:
+        values = iter(arrays)
+        print(
+            *map_leaves(
+                lambda leaf: wrap(Concrete.of(next(values))) if isinstance(leaf, Handle) else leaf, fixed
+            ),
+            **options,
+        )
+
+    core.host_call(*tensors, function=show, results=())
+
+
+class _Printed:
+    """An object as it printed at the time."""
+
+    def __init__(self, thing: Any) -> None:
+        interceptor = _active()
+        if interceptor and interceptor.observer.is_outside(thing) and hasattr(thing, "__dict__"):
+            interceptor.observer.read_attribute(thing, "__dict__", vars(thing))
+        self.texts = str(thing), repr(thing)
+
+    def __str__(self) -> str:
+        return self.texts[0]
+
+    def __repr__(self) -> str:
+        return self.texts[1]
+
+
+_BUILTINS: dict[str, Callable[..., Any]] = {
+    "getattr": _getattr,
+    "hasattr": lambda owner, name: _getattr(owner, name, ABSENT) is not ABSENT,
+    "setattr": _setattr,
+    "delattr": _delattr,
+    "print": _print,
+}
+
+
+class _Hooks:
+    """What one rewritten function reports to. Outside its capture, each hook does nothing."""
+
+    def __init__(self, interceptor: Interceptor, function: types.FunctionType) -> None:
+        self.interceptor = interceptor
+        self._globals = function.__globals__
+        self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+
+    def _place(self, name: str) -> tuple[Slot, str]:
+        observer, cell, scope = self.interceptor.observer, self._cells.get(name), self._globals
+        script = observer.script
+        if cell is not None:
+            return observer.attribute_slot(
+                cell, "cell_contents"
+            ), f"getattr({script.constant(cell)}, 'cell_contents', {script.constant(ABSENT)})"
+        if (id(scope), name) not in observer.slots:
+            read = functools.partial(scope.get, name, ABSENT)
+            observer.slots[id(scope), name] = Slot(read, functools.partial(_set_global, scope, name), read())
+        return observer.slots[
+            id(scope), name
+        ], f"{script.constant(scope)}.get({script.constant(name)}, {script.constant(ABSENT)})"
+
+    def outer(self, name: str, value: Any, appending: bool) -> Any:
+        if _active() is self.interceptor:
+            slot, path = self._place(name)
+            # Otherwise it is a builtin, or a nested function's own variable of the same name.
+            if slot.read() is value:
+                self.interceptor.observer.read_slot(slot, path, value, name, appending=appending)
+        return value
+
+    def assigns(self, name: str) -> None:
+        """A `global` or `nonlocal` statement. The variable may be read without a load, by `+=`."""
+        if _active() is self.interceptor:
+            slot, path = self._place(name)
+            self.interceptor.observer.read_slot(slot, path, slot.read(), name)
+            slot.written = True
+
+    def imported(self, module: str, name: str) -> None:
+        _getattr(importlib.import_module(module, self._globals.get("__package__")), name, None)
+
+    def callee(self, function: Any) -> Any:
+        interceptor = _active()
+        return function if interceptor is None else interceptor.callable_for(function)
+
+    @staticmethod
+    def on(owner: Any, appending: bool) -> Any:
+        proxy = object.__new__(_Proxy)
+        object.__setattr__(proxy, "state", (owner, appending))
+        return proxy
+
+    @staticmethod
+    def second(_: Any, value: Any) -> Any:
+        return value
+
+
+def _set_global(scope: dict[str, Any], name: str, value: Any) -> None:
+    if value is ABSENT:
+        scope.pop(name, None)
+    else:
+        scope[name] = value

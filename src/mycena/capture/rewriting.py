@@ -1,0 +1,187 @@
+"""Rewrites a function's source so that capture sees what it reads, writes and calls.
+
+    scale * self.gain(x)    ->    hooks.outer("scale", scale) * hooks.callee(hooks.on(self).gain)(x)
+
+`hooks` is a constant in the compiled code, so no name is added to the user's scope, and the code keeps
+its file name and line numbers.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import dis
+import functools
+import linecache
+import types
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+HOOKS = "<mycena hooks>"
+_TARGET = "<mycena target>"
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+
+FunctionNode = ast.FunctionDef | ast.Lambda
+
+
+class UnreadableSourceError(Exception):
+    """A function's source cannot be found, or is no longer what the function was compiled from."""
+
+
+def hook(name: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(ast.Constant(HOOKS), name, ast.Load()), list(arguments), [])
+
+
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from nested_code(constant)
+
+
+def outer_names(code: types.CodeType) -> frozenset[str]:
+    """The globals and free variables that the code, or code nested in it, refers to."""
+    instructions = (instruction for inner in nested_code(code) for instruction in dis.get_instructions(inner))
+    return frozenset(each.argval for each in instructions if each.opname.endswith("_GLOBAL")).union(
+        code.co_freevars
+    )
+
+
+class _Reads(ast.NodeTransformer):
+    def __init__(self, outer: frozenset[str]) -> None:
+        self.outer = outer
+
+    def visit_Name(self, node: ast.Name, appending: bool = False) -> ast.expr:
+        if not isinstance(node.ctx, ast.Load) or node.id not in self.outer:
+            return node
+        return ast.copy_location(hook("outer", ast.Constant(node.id), node, ast.Constant(appending)), node)
+
+    def visit_Attribute(self, node: ast.Attribute, appending: bool = False) -> ast.expr:
+        if node.attr in ("append", "extend") and isinstance(node.value, ast.Name | ast.Attribute):
+            # Logging to a list must not make its ever longer contents part of the guards.
+            owner = getattr(self, f"visit_{type(node.value).__name__}")(node.value, appending=True)
+        else:
+            owner = self.visit(node.value)
+        proxy = ast.copy_location(hook("on", owner, ast.Constant(appending)), node.value)
+        return ast.copy_location(ast.Attribute(proxy, node.attr, node.ctx), node)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        node.func = ast.copy_location(hook("callee", node.func), node.func)
+        return node
+
+    def visit_Global(self, node: ast.Global | ast.Nonlocal) -> Any:
+        names = [name for name in node.names if name in self.outer]
+        return [
+            node,
+            *(ast.copy_location(ast.Expr(hook("assigns", ast.Constant(name))), node) for name in names),
+        ]
+
+    visit_Nonlocal = visit_Global
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> Any:
+        if isinstance(node, ast.Import):
+            return node
+        module = ast.Constant("." * node.level + (node.module or ""))
+        reads = (hook("imported", module, ast.Constant(alias.name)) for alias in node.names)
+        return [node, *(ast.copy_location(ast.Expr(read), node) for read in reads)]
+
+    visit_ImportFrom = visit_Import
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        pattern, node.pattern = node.pattern, ast.MatchAs()  # A pattern may hold only plain dotted names.
+        self.generic_visit(node)
+        node.pattern = pattern
+        return node
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return node
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed(text: str, file: str, flags: int) -> tuple[ast.Module, frozenset[types.CodeType]]:
+    tree = ast.parse(text, file)
+    return tree, frozenset(nested_code(_compiled(tree, file, flags)))
+
+
+def _compiled(tree: ast.Module, file: str, flags: int) -> types.CodeType:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Whatever there was to say was said when the module was loaded.
+        return compile(tree, file, "exec", flags, dont_inherit=True)
+
+
+def _first_line(node: ast.AST) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))  # type: ignore[union-attr]
+
+
+def _find(statement: ast.stmt, code: types.CodeType) -> FunctionNode | None:
+    candidates = [
+        node
+        for node in ast.walk(statement)
+        if isinstance(node, FunctionNode) and _first_line(node) == code.co_firstlineno
+        if getattr(node, "name", "<lambda>") == code.co_name
+    ]
+    # Of several lambdas on a line, it is the innermost whose body covers all of the instructions.
+    spans = [
+        ((line, column), (last, end))
+        for line, last, column, end in code.co_positions()
+        if line and (column or end)
+    ]
+
+    def covers(node: Any) -> bool:
+        body = node.body
+        return all(
+            (body.lineno, body.col_offset) <= start and stop <= (body.end_lineno, body.end_col_offset)
+            for start, stop in spans
+        )  # type: ignore[operator]
+
+    if len(candidates) > 1:
+        candidates = [node for node in candidates if spans and covers(node)]
+    return candidates[-1] if candidates else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _rewritten(code: types.CodeType, file: str, text: str) -> types.CodeType:
+    flags = code.co_flags & _FUTURE_FLAGS
+    try:
+        tree, known = _parsed(text, file, flags)
+    except SyntaxError:
+        raise UnreadableSourceError from None
+    around = (
+        each for each in tree.body if _first_line(each) <= code.co_firstlineno <= (each.end_lineno or 0)
+    )
+    for statement in map(copy.deepcopy, around):
+        module, node = ast.Module([statement], []), _find(statement, code)
+        # A notebook compiles each statement alone, which can give slightly different code.
+        if node is None or (code not in known and code not in nested_code(_compiled(module, file, flags))):
+            continue
+        reads = _Reads(outer_names(code))
+        if isinstance(node, ast.Lambda):
+            node.body = hook("second", ast.Constant(_TARGET), reads.visit(node.body))
+        else:
+            body = reads.visit(ast.Module(node.body, [])).body
+            node.body = [ast.Expr(hook("second", ast.Constant(_TARGET), ast.Constant(None))), *body]
+        result = _compiled(ast.fix_missing_locations(module), file, flags)
+        return next(inner for inner in nested_code(result) if _TARGET in inner.co_consts)
+    raise UnreadableSourceError
+
+
+def rewritten_code(function: types.FunctionType, hooks: object) -> types.CodeType:
+    """The function's code, rewritten to report to `hooks`. It has the same free variables."""
+    file = function.__code__.co_filename
+    text = "".join(linecache.getlines(file, function.__globals__))
+
+    def bound(code: types.CodeType) -> types.CodeType:
+        constants = (
+            bound(each)
+            if isinstance(each, types.CodeType)
+            else hooks
+            if isinstance(each, str) and each == HOOKS
+            else each
+            for each in code.co_consts
+        )
+        return code.replace(co_consts=tuple(constants))
+
+    return bound(_rewritten(function.__code__, file, text))
