@@ -1,31 +1,134 @@
-"""The tensor."""
+"""The tensor. Its methods are the functions of `ops`, so that each operator is defined once."""
 
 from __future__ import annotations
 
-from typing import Any
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from mycena.common import modes
-from mycena.common.data import Concrete, Handle, tensor_class
-from mycena.common.dispatch import array_of
+from mycena.common import methods, modes, printing
+from mycena.common.data import Concrete, Handle, tensor_class, wrap
+from mycena.common.dispatch import array_of, as_tensor
+from mycena.common.errors import bad_call
+from mycena.common.methods import converter, in_place, reflected, with_dim
+from mycena.common.trees import map_leaves
+from mycena.ir import dtypes
 from mycena.ir.dtypes import DType
-from mycena.ops import elementwise
+from mycena.ir.extents import Polynomial, dense_strides
+from mycena.ops import (
+    activations,
+    conversion,
+    core,
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    linear,
+    probabilities,
+    random,
+    reductions,
+    scattering,
+    shapes,
+    subscripts,
+)
+from mycena.ops.literals import from_literal
+from mycena.ops.mutation import overwrite
+from mycena.ops.parsing import axis_of, dtype_of, sizes
 from mycena.runtime.buffers import allocate
+
+__all__ = ["Tensor", "from_numpy", "tensor"]
+
+_COMPARABLE = (Handle, int, float, np.ndarray, np.number, np.bool_, Polynomial)
+_REFLECTIONS = {
+    np.add: "__radd__", np.subtract: "__rsub__", np.multiply: "__rmul__", np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__", np.remainder: "__rmod__", np.power: "__rpow__",
+    np.bitwise_and: "__rand__", np.bitwise_or: "__ror__", np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__", np.right_shift: "__rrshift__", np.matmul: "__rmatmul__",
+    np.equal: "__eq__", np.not_equal: "__ne__", np.less: "__gt__", np.less_equal: "__ge__",
+    np.greater: "__lt__", np.greater_equal: "__le__",
+}  # fmt: skip
+"""For each ufunc behind one of Python's operators, the method to call on a tensor that is on its right."""
+
+
+def _copied(source: np.ndarray) -> Concrete:
+    array = allocate(source.shape, source.dtype)
+    array[...] = source
+    return Concrete.of(array)
+
+
+def _initialised(shape: Any, dtype: DType, init: Callable[[np.ndarray], object] | None) -> Concrete:
+    if not callable(init):
+        raise bad_call(TypeError, "Tensor", f"'init' must be an Initializer, but got {init!r}.")
+    modes.refuse_in_capture("an initialiser fills a tensor with NumPy, which a graph cannot do.")
+    array = allocate(sizes(shape, "Tensor", "shape"), dtype.numpy)
+    array.fill(0)
+    init(array)
+    return Concrete.of(array)
+
+
+def from_numpy(array: np.ndarray) -> Tensor:
+    """A tensor that shares an array's memory. One that is misaligned or byte-swapped is copied instead."""
+    if not isinstance(array, np.ndarray):
+        raise bad_call(
+            TypeError, "from_numpy", f"the input must be an array, but got {type(array).__name__}."
+        )
+    modes.refuse_in_capture(
+        "from_numpy shares an array's memory, which a graph cannot do. Use Tensor(array)."
+    )
+    shared = from_literal(array, None, "from_numpy").view()
+    usable = shared.flags.aligned and not any(stride % shared.itemsize for stride in shared.strides)
+    return wrap(Concrete.of(shared) if usable else _copied(shared))
 
 
 class Tensor(Handle):
-    __array_ufunc__ = None
-    __hash__ = Handle.__hash__
+    """An array of one dtype that operators compute on and differentiate through.
 
-    def __init__(self, input_data: Any) -> None:
-        source = np.asarray(input_data)
-        array = allocate(source.shape, source.dtype)
-        array[...] = source
-        self._data = Concrete.of(array)
+    Args:
+        input_data: A number, nested lists, an array or a tensor, which is copied.
+        dtype: By default that of an array or tensor; Python's floats give float32 and its integers int64.
+        shape: In place of `input_data`, the shape of a tensor that `init` fills, or else of zeros.
+        init: An initialiser. It is run at once.
+        const_arg: A hint for compilation, which is not needed.
+        device: Only "CPU".
+    """
+
+    def __init__(
+        self,
+        input_data: Any = None,
+        dtype: DType | None = None,
+        shape: Sequence[builtins.int] | None = None,
+        init: Callable[[np.ndarray], object] | None = None,
+        const_arg: builtins.bool = False,
+        device: str | None = None,
+    ) -> None:
+        if device not in (None, "CPU"):
+            raise bad_call(ValueError, "Tensor", f"'device' must be 'CPU', but got {device!r}.")
+        if input_data is None and shape is not None:
+            dtype = dtype_of(dtype, "Tensor", dtypes.float32)
+            self._data = (
+                creation.zeros(shape, dtype)._data if init is None else _initialised(shape, dtype, init)
+            )
+            return
+        if input_data is None or shape is not None or init is not None:
+            message = "give either 'input_data', or 'shape' with an optional 'init'."
+            raise bad_call(TypeError if input_data is None else ValueError, "Tensor", message)
+        data = from_literal(input_data, None if dtype is None else dtype_of(dtype, "Tensor"), "Tensor")
+        if isinstance(data, Handle):
+            self._data = data._data
+        elif modes.state.mode.tracer is None:
+            self._data = _copied(data)
+        else:
+            # Each run of the graph makes its own copy, which it may then write to or return.
+            self._data = core.copy(data)._data
+
+    from_numpy = staticmethod(from_numpy)
+
+    # Description
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[builtins.int, ...]:
         # Symbolic extents stand in for ints.
         return self._data.type.shape  # type: ignore[return-value]
 
@@ -34,41 +137,447 @@ class Tensor(Handle):
         return self._data.type.dtype
 
     @property
-    def ndim(self) -> int:
+    def ndim(self) -> builtins.int:
         return len(self._data.type.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> builtins.int:
+        """The number of elements."""
         return self._data.type.size  # type: ignore[return-value]
 
-    def is_contiguous(self) -> bool:
+    @property
+    def itemsize(self) -> builtins.int:
+        return self.dtype.itemsize or array_of(self, "itemsize").itemsize
+
+    @property
+    def nbytes(self) -> builtins.int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> tuple[builtins.int, ...]:
+        """For each axis, the bytes from one element to the next."""
+        return tuple(stride * self.itemsize for stride in self.stride())
+
+    def stride(self, dim: builtins.int | None = None) -> Any:
+        """For each axis, or for one, the elements from one to the next."""
+        if self.is_contiguous():
+            steps = list(dense_strides(self.shape))
+        else:
+            steps = [step // self.itemsize for step in array_of(self, "stride").strides]
+        return steps if dim is None else steps[axis_of(dim, self.ndim, "stride")]
+
+    def is_contiguous(self) -> builtins.bool:
         tracer = modes.state.mode.tracer
         return tracer.is_contiguous(self) if tracer else array_of(self, "is_contiguous").flags.c_contiguous
 
-    def asnumpy(self) -> np.ndarray:
-        return array_of(self, "asnumpy")
+    def is_floating_point(self) -> builtins.bool:
+        return self.dtype.is_float
 
+    def is_complex(self) -> builtins.bool:
+        return self.dtype.kind == "complex"
+
+    device = property(lambda self: "CPU")
+    dim = ndimension = conversion.rank
+    numel = nelement = conversion.numel
+
+    def __len__(self) -> builtins.int:
+        if not self.ndim:
+            raise TypeError("A tensor with no axes has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Reading values
+
+    def asnumpy(self) -> np.ndarray:
+        """An array that shares the tensor's memory."""
+        # A view, so that setting the array's shape or flags leaves the tensor's alone.
+        return array_of(self, "asnumpy").view()
+
+    numpy = asnumpy
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
+        return np.array(self.asnumpy(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        """`array + tensor` is a tensor, so that gradients flow. NumPy's other functions give arrays."""
+        if (
+            method == "__call__"
+            and not keywords
+            and ufunc in _REFLECTIONS
+            and not isinstance(inputs[0], Handle)
+        ):
+            return getattr(self, _REFLECTIONS[ufunc])(np.asarray(inputs[0])[()])
+        inputs, keywords = map_leaves(
+            lambda x: x.asnumpy() if isinstance(x, Tensor) else x, (inputs, keywords)
+        )
+        return getattr(ufunc, method)(*inputs, **keywords)
+
+    def tolist(self) -> Any:
+        """Nested lists of Python numbers, or one number if there are no axes."""
+        return array_of(self, "tolist").tolist()
+
+    def _only(self, purpose: str) -> Any:
+        if self.size != 1:
+            message = f"the tensor must have exactly one element, but its shape is {self.shape}."
+            raise bad_call(ValueError, purpose, message)
+        return array_of(self, purpose).item()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self._only("item")
+
+    def __bool__(self) -> builtins.bool:
+        return bool(self._only("bool"))
+
+    def __int__(self) -> builtins.int:
+        return int(self._only("int"))
+
+    def __float__(self) -> builtins.float:
+        return float(self._only("float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._only("complex"))
+
+    def __index__(self) -> builtins.int:
+        if self.size != 1 or not (self.dtype.is_integer or self.dtype is dtypes.bool_):
+            raise TypeError(f"Only one integer can be an index, not a tensor of {self._data.type}.")
+        return int(self._only("an index"))
+
+    def __repr__(self) -> str:
+        if not isinstance(self._data, Concrete):
+            return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= <not computed>)"
+        return printing.description(array_of(self, "repr"), self.dtype)
+
+    def __str__(self) -> str:
+        return printing.plain_text(array_of(self, "str"), self.dtype)
+
+    def __format__(self, specification: str) -> str:
+        return format(self._only("format"), specification) if specification else str(self)
+
+    # Copies and conversions
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_data": array_of(self, "copying or pickling"), "_view": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _data=_copied(state["_data"]))
+
+    def copy(self) -> Tensor:
+        """The same values in memory of their own. Gradients flow through it."""
+        return core.copy(self)
+
+    clone = copy
+
+    def contiguous(self) -> Tensor:
+        """The tensor itself if its elements lie in order with no gaps, and otherwise a copy."""
+        return self if self.is_contiguous() else core.copy(self)
+
+    def value(self) -> Tensor:
+        return core.alias(self)
+
+    def init_data(self) -> Tensor:
+        """The tensor itself, since an initialiser is run at once."""
+        return self
+
+    @property
+    def data(self) -> Tensor:
+        """A view through which no gradient flows."""
+        return core.stop_gradient(self)
+
+    def type(self, dtype: DType | None = None) -> Any:
+        """The name of the dtype, or if one is given, the tensor converted to it."""
+        return str(self.dtype) if dtype is None else self.to(dtype)
+
+    def type_as(self, other: Tensor) -> Tensor:
+        return self.to(other.dtype)
+
+    detach = conversion.stop_gradient
+    astype = methods.astype
+    to = conversion.cast
+    bool = converter(dtypes.bool_)
+    byte = converter(dtypes.uint8)
+    short = converter(dtypes.int16)
+    int = converter(dtypes.int32)
+    long = converter(dtypes.int64)
+    half = converter(dtypes.float16)
+    bfloat16 = converter(dtypes.bfloat16)
+    float = converter(dtypes.float32)
+    double = converter(dtypes.float64)
+    fill = creation.full_like
+    new_full = methods.new_full
+    new_ones = methods.new_ones
+    new_zeros = methods.new_zeros
+
+    # Shapes
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes in reverse order."""
+        return shapes.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes exchanged."""
+        return shapes.swapaxes(self, -2, -1)
+
+    def reshape_as(self, other: Tensor) -> Tensor:
+        return shapes.reshape(self, other.shape)
+
+    def expand_as(self, other: Tensor) -> Tensor:
+        return shapes.broadcast_to(self, other.shape)
+
+    view_as = reshape_as
+    reshape = methods.reshape
+    view = methods.view
+    flatten = methods.flatten
+    ravel = shapes.ravel
+    transpose = methods.transpose
+    permute = methods.permute
+    t = shapes.t
+    swapaxes = shapes.swapaxes
+    swapdims = shapes.swapdims
+    movedim = moveaxis = shapes.movedim
+    expand_dims = shapes.expand_dims
+    unsqueeze = shapes.unsqueeze
+    squeeze = with_dim(shapes.squeeze)
+    broadcast_to = shapes.broadcast_to
+    expand = methods.expand
+    narrow = with_dim(shapes.narrow)
+    split = with_dim(shapes.split)
+    chunk = with_dim(shapes.chunk)
+    tensor_split = shapes.tensor_split
+    unbind = shapes.unbind
+    tile = joining.tile
+    repeat = methods.repeat
+    repeat_interleave = with_dim(joining.repeat_interleave)
+    flip = joining.flip
+    roll = joining.roll
+
+    # Indexing
+
+    __getitem__ = subscripts.getitem
+    __setitem__ = subscripts.setitem
+    select = methods.select
+    take = methods.take
+    gather = methods.gather
+    gather_elements = indexing.gather_elements
+    gather_nd = indexing.gather_nd
+    index_select = with_dim(indexing.index_select)
+    masked_fill = indexing.masked_fill
+    masked_select = indexing.masked_select
+    nonzero = indexing.nonzero
+    tril = indexing.tril
+    triu = indexing.triu
+    scatter = with_dim(scattering.scatter)
+    scatter_add = methods.scatter_add
+
+    # Python's operators. There is no `__iadd__`: as in MindSpore, `x += 1` makes a new tensor.
+
+    def __eq__(self, other: object) -> Any:
+        return elementwise.equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return elementwise.not_equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
+
+    def __contains__(self, element: Any) -> builtins.bool:
+        return isinstance(element, _COMPARABLE) and bool(reductions.any(self == element))
+
+    __hash__ = Handle.__hash__
     __add__ = __radd__ = elementwise.add
     __mul__ = __rmul__ = elementwise.mul
-    __sub__ = elementwise.sub
-    __truediv__ = elementwise.div
-    __pow__ = elementwise.pow
+    __sub__, __rsub__ = elementwise.sub, reflected(elementwise.sub)
+    __truediv__, __rtruediv__ = elementwise.div, reflected(elementwise.div)
+    __pow__, __rpow__ = elementwise.pow, reflected(elementwise.pow)
+    __floordiv__, __rfloordiv__ = elementwise.floor_divide, reflected(elementwise.floor_divide)
+    __mod__, __rmod__ = elementwise.remainder, reflected(elementwise.remainder)
+    __lshift__, __rlshift__ = elementwise.bitwise_left_shift, reflected(elementwise.bitwise_left_shift)
+    __rshift__, __rrshift__ = elementwise.bitwise_right_shift, reflected(elementwise.bitwise_right_shift)
+    __matmul__, __rmatmul__ = linear.matmul, reflected(linear.matmul)
+    __and__ = __rand__ = elementwise.bitwise_and
+    __or__ = __ror__ = elementwise.bitwise_or
+    __xor__ = __rxor__ = elementwise.bitwise_xor
     __neg__ = elementwise.neg
-    __eq__ = elementwise.equal  # type: ignore[assignment]
-    __ne__ = elementwise.not_equal  # type: ignore[assignment]
+    __pos__ = elementwise.positive
+    __abs__ = elementwise.abs
+    __round__ = elementwise.round_method
+    __invert__ = elementwise.bitwise_not
     __lt__ = elementwise.less
     __le__ = elementwise.less_equal
     __gt__ = elementwise.greater
     __ge__ = elementwise.greater_equal
-    __and__ = elementwise.bitwise_and
-    __or__ = elementwise.bitwise_or
-    __invert__ = elementwise.bitwise_not
 
-    def __rsub__(self, other: Any) -> Tensor:
-        return elementwise.sub(other, self)
+    # Elementwise
 
-    def __rtruediv__(self, other: Any) -> Tensor:
-        return elementwise.div(other, self)
+    add = elementwise.add_method
+    sub = subtract = elementwise.subtract
+    mul = multiply = elementwise.mul
+    div = divide = elementwise.div
+    true_divide = elementwise.true_divide
+    floor_divide = elementwise.floor_divide
+    remainder = elementwise.remainder
+    fmod = elementwise.fmod
+    neg = negative = elementwise.neg
+    positive = elementwise.positive
+    abs = absolute = elementwise.abs
+    sign = sgn = elementwise.sign
+    signbit = elementwise.signbit
+    copysign = elementwise.copysign
+    addcmul = elementwise.addcmul
+    addcdiv = elementwise.addcdiv
+    lerp = elementwise.lerp
+    pow = elementwise.pow
+    float_power = elementwise.float_power
+    square = elementwise.square
+    sqrt = elementwise.sqrt
+    rsqrt = elementwise.rsqrt
+    reciprocal = inv = elementwise.reciprocal
+    hypot = elementwise.hypot
+    exp = elementwise.exp
+    expm1 = elementwise.expm1
+    log = elementwise.log
+    log1p = elementwise.log1p
+    log2 = elementwise.log2
+    log10 = elementwise.log10
+    logaddexp = elementwise.logaddexp
+    logaddexp2 = elementwise.logaddexp2
+    logit = elementwise.logit
+    xlogy = elementwise.xlogy
+    xdivy = elementwise.xdivy
+    erf = elementwise.erf
+    erfc = elementwise.erfc
+    sin = elementwise.sin
+    cos = elementwise.cos
+    tan = elementwise.tan
+    asin = arcsin = elementwise.asin
+    acos = arccos = elementwise.acos
+    atan = arctan = elementwise.atan
+    atan2 = arctan2 = elementwise.atan2
+    sinh = elementwise.sinh
+    cosh = elementwise.cosh
+    tanh = elementwise.tanh
+    asinh = arcsinh = elementwise.asinh
+    acosh = arccosh = elementwise.acosh
+    atanh = arctanh = elementwise.atanh
+    sinc = elementwise.sinc
+    deg2rad = elementwise.deg2rad
+    rad2deg = elementwise.rad2deg
+    floor = elementwise.floor
+    ceil = elementwise.ceil
+    trunc = elementwise.trunc
+    round = elementwise.round_method
+    frac = elementwise.frac
+    equal = eq = elementwise.equal
+    not_equal = ne = elementwise.not_equal
+    less = lt = elementwise.less
+    less_equal = le = elementwise.less_equal
+    greater = gt = elementwise.greater
+    greater_equal = ge = elementwise.greater_equal
+    isnan = elementwise.isnan
+    isinf = elementwise.isinf
+    isposinf = elementwise.isposinf
+    isneginf = elementwise.isneginf
+    isfinite = elementwise.isfinite
+    isclose = elementwise.isclose
+    logical_and = elementwise.logical_and
+    logical_or = elementwise.logical_or
+    logical_xor = elementwise.logical_xor
+    logical_not = elementwise.logical_not
+    bitwise_and = elementwise.bitwise_and
+    bitwise_or = elementwise.bitwise_or
+    bitwise_xor = elementwise.bitwise_xor
+    bitwise_not = invert = elementwise.bitwise_not
+    bitwise_left_shift = elementwise.bitwise_left_shift
+    bitwise_right_shift = elementwise.bitwise_right_shift
+    maximum = elementwise.maximum
+    minimum = elementwise.minimum
+    fmax = elementwise.fmax
+    fmin = elementwise.fmin
+    where = elementwise.where_method
+    clamp = clip = elementwise.clamp
+    nan_to_num = elementwise.nan_to_num
+    heaviside = elementwise.heaviside
+    relu = activations.relu
+    sigmoid = activations.sigmoid
+    hardshrink = activations.hardshrink
+    bernoulli = random.bernoulli
+
+    # Reductions and products
+
+    sum = reductions.sum_method
+    prod = reductions.prod_method
+    mean = reductions.mean_method
+    var = reductions.var_method
+    std = reductions.std_method
+    max = reductions.max_method
+    min = reductions.min_method
+    argmax = reductions.argmax_method
+    argmin = reductions.argmin_method
+    any = reductions.any_method
+    all = reductions.all_method
+    amax = reductions.amax
+    amin = reductions.amin
+    aminmax = reductions.aminmax
+    nansum = reductions.nansum
+    nanmean = reductions.nanmean
+    count_nonzero = reductions.count_nonzero
+    logsumexp = reductions.logsumexp
+    norm = reductions.norm
+    matmul = linear.matmul
+    mm = linear.mm
+    bmm = linear.bmm
+    softmax = with_dim(probabilities.softmax)
+    log_softmax = with_dim(probabilities.log_softmax)
+
+    # Writing in place
+
+    def copy_(self, src: Any, non_blocking: builtins.bool = False) -> Self:
+        """Store `src`, converted and broadcast as needed."""
+        overwrite(self, src, "copy_")
+        return self
+
+    def fill_(self, value: Any) -> Self:
+        return self.copy_(value)
+
+    def zero_(self) -> Self:
+        return self.copy_(0)
+
+    def assign_value(self, value: Tensor) -> Self:
+        """Take the values of another tensor: in place, or in new memory if its shape or dtype differs."""
+        if as_tensor(value, "assign_value")._data.type == self._data.type:
+            return self.copy_(value)
+        self._data, self._view = _copied(array_of(value, "changing a tensor's shape or dtype")), None
+        return self
+
+    add_ = in_place(add)
+    sub_ = in_place(sub)
+    mul_ = in_place(mul)
+    div_ = in_place(div)
+    floor_divide_ = in_place(floor_divide)
+    remainder_ = in_place(remainder)
+    clamp_ = in_place(clamp)
+    exp_ = in_place(exp)
+    log_ = in_place(log)
+    floor_ = in_place(floor)
+    sign_ = in_place(sign)
+    sigmoid_ = in_place(sigmoid)
+    tanh_ = in_place(tanh)
+    masked_fill_ = in_place(masked_fill)
+    scatter_ = in_place(scatter)
+    scatter_add_ = in_place(scatter_add)
 
 
 tensor_class(Tensor)
+
+
+def tensor(
+    input_data: Any = None,
+    dtype: DType | None = None,
+    shape: Sequence[int] | None = None,
+    init: Callable[[np.ndarray], object] | None = None,
+    const_arg: bool = False,
+    device: str | None = None,
+) -> Tensor:
+    """The same as calling `Tensor`."""
+    return Tensor(input_data, dtype, shape, init, const_arg, device)
