@@ -1,8 +1,154 @@
 """Parameters: named tensors that training updates in place."""
 
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mycena.common import modes
+from mycena.common.dispatch import array_of
+from mycena.common.errors import bad_call
+from mycena.common.initializer import initializer
 from mycena.common.tensor import Tensor
+from mycena.ops import core
+from mycena.ops.mutation import overwrite
+
+__all__ = ["Parameter", "ParameterTuple"]
+
+UNNAMED = "Parameter#"
+"""How a name starts until the user or a cell gives a better one."""
+
+_serial_numbers = itertools.count()
 
 
-class Parameter(Tensor):
-    name = "Parameter"
-    requires_grad = True
+class Parameter(Tensor, modes.Observed):
+    """A tensor with a name, which cells register and optimisers update.
+
+    Args:
+        default_input: The first value, which is copied: a tensor, an array, a list or a number.
+        name: Without one, the parameter is named after the attribute of the cell that it is assigned to.
+        requires_grad: Whether it has a gradient and is among a cell's `trainable_params`.
+        layerwise_parallel, parallel_optimizer, storage_format, device: Hints on placement, not used.
+    """
+
+    def __init__(
+        self,
+        default_input: Any,
+        name: str | None = None,
+        requires_grad: bool = True,
+        layerwise_parallel: bool = False,
+        parallel_optimizer: bool = True,
+        storage_format: str = "",
+        device: str | None = None,
+    ) -> None:
+        modes.refuse_in_capture("a Parameter is being created, which a graph cannot do.")
+        if isinstance(default_input, Tensor):
+            default_input = array_of(default_input, "Parameter")
+        if not isinstance(default_input, np.ndarray | np.number | list | tuple | int | float):
+            found = type(default_input).__name__
+            message = f"'default_input' must be a Tensor, an array, a list or a number, but got {found}."
+            raise bad_call(TypeError, "Parameter", message)
+        if not isinstance(name, str | None):
+            raise bad_call(TypeError, "Parameter", f"'name' must be a str or None, but got {name!r}.")
+        if not isinstance(requires_grad, bool):
+            raise bad_call(
+                TypeError, "Parameter", f"'requires_grad' must be a bool, but got {requires_grad!r}."
+            )
+        super().__init__(default_input)
+        self.name = name or f"{UNNAMED}{next(_serial_numbers)}"
+        self.requires_grad = requires_grad
+        self.layerwise_parallel = layerwise_parallel
+        self.parallel_optimizer = parallel_optimizer
+
+    def __repr__(self) -> str:
+        return (
+            f"Parameter (name={self.name}, shape={self.shape}, dtype={self.dtype}, "
+            f"requires_grad={self.requires_grad})"
+        )
+
+    __str__ = __repr__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = {name: value for name, value in vars(self).items() if name not in ("_data", "_view")}
+        return _restored, (type(self), array_of(self, "copying a Parameter")), attributes
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        return self.clone()
+
+    @property
+    def data(self) -> Tensor:
+        """A plain tensor in the same memory, through which no gradient flows."""
+        return core.stop_gradient(self)
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self.set_data(value)
+
+    def value(self) -> Tensor:
+        """The present value, which later updates leave alone."""
+        return core.copy(self)
+
+    def set_data(self, data: Tensor | float, slice_shape: bool = False) -> Parameter:
+        """Take a new value, keeping the dtype. It is written in place, unless it has another shape.
+
+        A number fills the parameter.
+        """
+        if not isinstance(data, Tensor | int | float):
+            message = f"'data' must be a Tensor or a number, but got {type(data).__name__}."
+            raise bad_call(TypeError, "set_data", message)
+        if isinstance(data, Tensor) and data.shape != self.shape:
+            self._data = Tensor(array_of(data, "changing a Parameter's shape"), self.dtype)._data
+        else:
+            overwrite(self, data, "set_data")
+        return self
+
+    def init_data(self, layout: None = None, set_sliced: bool = False) -> Parameter:
+        """The parameter itself, which has had its value since it was made."""
+        if layout is not None:
+            raise bad_call(NotImplementedError, "init_data", "a parameter cannot be split by a 'layout'.")
+        return self
+
+    def clone(self, init: Any = "same") -> Parameter:
+        """A parameter of the same name and attributes, with a copy of the value or one from `initializer`."""
+        same = isinstance(init, str) and init == "same"
+        source = self if same else initializer(init, self.shape, self.dtype)
+        twin = _restored(type(self), array_of(source, "cloning a Parameter"))
+        vars(twin).update(vars(self), _data=twin._data)
+        return twin
+
+    def copy(self) -> Parameter:
+        """The same as `clone()`."""
+        return self.clone()
+
+
+def _restored(kind: type[Parameter], array: np.ndarray) -> Parameter:
+    # A subclass's constructor may take other arguments.
+    parameter = object.__new__(kind)
+    Tensor.__init__(parameter, array)
+    return parameter
+
+
+class ParameterTuple(tuple[Parameter, ...]):
+    """Parameters with distinct names. Unlike those in a plain tuple, they are registered by a cell."""
+
+    def __new__(cls, iterable: Iterable[Parameter]) -> ParameterTuple:
+        parameters = tuple(iterable)
+        by_name: dict[str, Parameter] = {}
+        for parameter in parameters:
+            if not isinstance(parameter, Parameter):
+                message = f"each element must be a Parameter, but got {type(parameter).__name__}."
+                raise bad_call(TypeError, "ParameterTuple", message)
+            if by_name.setdefault(parameter.name, parameter) is not parameter:
+                message = f"two parameters are named '{parameter.name}'. Give each a name of its own."
+                raise bad_call(ValueError, "ParameterTuple", message)
+        return super().__new__(cls, parameters)
+
+    def clone(self, prefix: str, init: Any = "same") -> ParameterTuple:
+        """A clone of each parameter, named `prefix.name`."""
+        twins = [parameter.clone(init) for parameter in self]
+        for twin in twins:
+            twin.name = f"{prefix}.{twin.name}"
+        return ParameterTuple(twins)

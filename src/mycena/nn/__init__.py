@@ -1,1 +1,7 @@
-"""Cells: layers, losses and optimisers."""
+"""Cells: layers, losses, optimisers and the wrappers that join them."""
+
+from mycena.nn.cell import *
+from mycena.nn.layer import *
+from mycena.nn.loss import *
+from mycena.nn.optim import *
+from mycena.nn.wrap import *

@@ -1,0 +1,273 @@
+"""`Cell`, the base of layers, networks, losses and optimisers.
+
+Parameters and sub-cells are ordinary attributes, and the instance's `__dict__` is the only record of them.
+So reading one is a plain lookup, and there is no registry to fall out of step.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, ValuesView
+from types import MappingProxyType
+from typing import Any, Self
+
+from mycena.capture.jit import call_construct
+from mycena.common import modes
+from mycena.common.parameter import UNNAMED, Parameter, ParameterTuple
+from mycena.common.tensor import Tensor
+from mycena.common.trees import map_leaves
+from mycena.ir.dtypes import DType, bfloat16, float16, float32
+from mycena.nn.arguments import flag, refusal
+from mycena.ops import core
+
+__all__ = ["Cell"]
+
+_PRECISION_FLAGS = {"fp16": float16, "bf16": bfloat16, "fp32": float32}
+
+
+class Cell(modes.Observed):
+    """A computation with state. A subclass makes its parts in `__init__` and computes in `construct`.
+
+    Assigning a parameter, a `ParameterTuple` or a cell to an attribute registers it.
+
+    Args:
+        auto_prefix: Whether assigning a cell renames its parameters to their paths from this one.
+        flags: Passed to `add_flags`.
+    """
+
+    training = False
+    requires_grad = False
+    phase = "train"
+    _auto_prefix = True
+    _float_type: DType | None = None
+    _flags: Mapping[str, Any] = MappingProxyType({})
+    _tuple_keys: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    """For each `ParameterTuple`, the names that its parameters came with, which stand in for attributes."""
+
+    def __init__(self, auto_prefix: bool = True, flags: Mapping[str, Any] | None = None) -> None:
+        if hasattr(self, "bprop"):
+            raise refusal(self, "a gradient defined by 'bprop' is not supported.", NotImplementedError)
+        self._auto_prefix = auto_prefix
+        if flags:
+            self.add_flags(**flags)
+
+    def construct(self, *args: Any, **kwargs: Any) -> Any:
+        """What calling the cell computes."""
+        raise refusal(self, "the method 'construct' is not defined.", AttributeError)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._float_type is not None:
+            args, kwargs = map_leaves(self._cast, (args, kwargs))
+        return call_construct(self, self.construct, args, kwargs)
+
+    def _in_precision(self, *values: Any) -> tuple[Any, ...]:
+        """Floating tensors in the dtype that `to_float` asked for, and anything else as it is."""
+        return values if self._float_type is None else tuple(map(self._cast, values))
+
+    def _cast(self, value: Any) -> Any:
+        if self._float_type is None or not isinstance(value, Tensor) or not value.dtype.is_float:
+            return value
+        return core.converted(value, self._float_type)
+
+    # Registration
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if isinstance(old, Parameter) and not isinstance(value, Parameter | None):
+            old.set_data(value)
+            return
+        if isinstance(value, Parameter) and value.name.startswith(UNNAMED):
+            value.name = name
+        elif isinstance(value, ParameterTuple):
+            self._tuple_keys = {**self._tuple_keys, name: tuple(parameter.name for parameter in value)}
+        elif isinstance(value, Cell) and self._auto_prefix:
+            value.update_parameters_name(f"{name}.")
+        if old is None and isinstance(value, Parameter | Cell):
+            vars(self).pop(name, None)  # A placeholder does not reserve a place in the order.
+        super().__setattr__(name, value)
+
+    def _check_insertion(self, name: str, value: Any, kind: type, *, dots: bool = False) -> None:
+        if not isinstance(name, str) or not isinstance(value, kind | None):
+            found = f"{type(name).__name__} and {type(value).__name__}"
+            raise refusal(self, f"expected a name and a {kind.__name__}, but got {found}.", TypeError)
+        if not name or ("." in name and not dots):
+            raise refusal(self, f"a name must not be empty or hold a dot, but got {name!r}.", KeyError)
+        if hasattr(type(self), name) or not isinstance(vars(self).get(name), kind | None):
+            raise refusal(self, f"the name {name!r} is taken by another attribute.", KeyError)
+
+    def insert_child_to_cell(self, child_name: str, child_cell: Cell | None) -> None:
+        """Register a sub-cell without renaming its parameters."""
+        self._check_insertion(child_name, child_cell, Cell)
+        super().__setattr__(child_name, child_cell)
+
+    def insert_param_to_cell(
+        self, param_name: str, param: Parameter | None, check_name_contain_dot: bool = True
+    ) -> None:
+        """Register a parameter under a name that is not yet used for something else."""
+        self._check_insertion(param_name, param, Parameter, dots=not check_name_contain_dot)
+        setattr(self, param_name, param)
+
+    # Sub-cells
+
+    @property
+    def _cells(self) -> Mapping[str, Cell]:
+        return MappingProxyType({name: each for name, each in vars(self).items() if isinstance(each, Cell)})
+
+    def name_cells(self) -> OrderedDict[str, Cell]:
+        """The direct sub-cells by attribute name, each once."""
+        first: dict[int, tuple[str, Cell]] = {}
+        for name, cell in self._cells.items():
+            first.setdefault(id(cell), (name, cell))
+        return OrderedDict(first.values())
+
+    def cells(self) -> ValuesView[Cell]:
+        """The direct sub-cells, each once."""
+        return self.name_cells().values()
+
+    def cells_and_names(
+        self, cells: set[Cell] | None = None, name_prefix: str = ""
+    ) -> Iterator[tuple[str, Cell]]:
+        """This cell and all below it with their paths, parents first. Those in `cells` are left out."""
+        seen = set() if cells is None else cells
+        if self not in seen:
+            seen.add(self)
+            yield name_prefix, self
+            for name, cell in self._cells.items():
+                yield from cell.cells_and_names(seen, _joined(name_prefix, name))
+
+    def apply(self, fn: Callable[[Cell], Any]) -> Self:
+        """Call `fn` on every cell below this one, children first, and then on this one."""
+        for cell in self.cells():
+            cell.apply(fn)
+        modes.call_user(fn, self)
+        return self
+
+    # Parameters
+
+    def _own_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        for name, value in list(vars(self).items()):
+            if isinstance(value, Parameter):
+                yield name, value
+            elif isinstance(value, ParameterTuple):
+                yield from zip(self._tuple_keys[name], value)
+
+    @property
+    def _params(self) -> Mapping[str, Parameter]:
+        return MappingProxyType(dict(self._own_parameters()))
+
+    def parameters_and_names(
+        self, name_prefix: str = "", expand: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter once, with its path: a cell's own first, then with `expand` its sub-cells'."""
+        seen: set[int] = set()
+        for path, cell in self.cells_and_names(None, name_prefix) if expand else [(name_prefix, self)]:
+            for name, parameter in cell._own_parameters():
+                if id(parameter) not in seen:
+                    seen.add(id(parameter))
+                    yield _joined(path, name), parameter
+
+    def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
+        """Each parameter once, in the order of `parameters_and_names`."""
+        if expand:
+            self.check_names_and_refresh_name()
+        return (parameter for _, parameter in self.parameters_and_names(expand=expand))
+
+    def trainable_params(self, recurse: bool = True) -> list[Parameter]:
+        """The parameters that have `requires_grad`."""
+        return [parameter for parameter in self.get_parameters(recurse) if parameter.requires_grad]
+
+    def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
+        """The parameters that do not have `requires_grad`."""
+        return [parameter for parameter in self.get_parameters(recurse) if not parameter.requires_grad]
+
+    def parameters_dict(self, recurse: bool = True) -> OrderedDict[str, Parameter]:
+        """The parameters by their own names."""
+        return OrderedDict((parameter.name, parameter) for parameter in self.get_parameters(recurse))
+
+    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
+        """Name each parameter by `prefix` and its path from this cell."""
+        for path, parameter in self.parameters_and_names(expand=recurse):
+            modes.refuse_in_capture("a Parameter is being renamed, which a graph cannot do.")
+            parameter.name = prefix + path
+
+    def check_names_and_refresh_name(self) -> None:
+        """If two parameters have the same name, name all of them by their paths."""
+        names = [parameter.name for _, parameter in self.parameters_and_names()]
+        if len(set(names)) < len(names):
+            self.update_parameters_name()
+
+    def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
+        """Each parameter mapped to itself, since it has had its value since it was made."""
+        return {parameter: parameter for parameter in self.get_parameters()}
+
+    # Settings
+
+    def _set(self, name: str, value: Any) -> None:
+        # Asking for what already holds is common at the top of a training step, and can be compiled.
+        if getattr(self, name) != value:
+            modes.refuse_in_capture(f"a cell's '{name}' is being changed, which a graph cannot do.")
+            setattr(self, name, value)
+
+    def set_train(self, mode: bool = True) -> Self:
+        """Switch this cell and all below it to training or to evaluation. A new cell is not training."""
+        self._set("phase", "train" if mode else "predict")
+        for _, cell in self.cells_and_names():
+            cell._set("training", bool(mode))
+        return self
+
+    def set_grad(self, requires_grad: bool = True) -> Self:
+        """Record that gradients will be wanted. They can be taken either way."""
+        self._set("requires_grad", flag(self, "requires_grad", requires_grad))
+        return self
+
+    def to_float(self, dst_type: DType) -> Self:
+        """Make this cell and all below it cast floating inputs, and built-in layers their weights, on use."""
+        if dst_type not in _PRECISION_FLAGS.values():
+            raise refusal(self, f"'dst_type' must be float16, bfloat16 or float32, but got {dst_type!r}.")
+        return self.add_flags_recursive(**{name: each is dst_type for name, each in _PRECISION_FLAGS.items()})
+
+    def add_flags(self, **flags: Any) -> Self:
+        """Set attributes. `fp16`, `bf16` and `fp32` act as `to_float` does, on this cell alone."""
+        modes.refuse_in_capture("a cell's flags are being changed, which a graph cannot do.")
+        self._flags = {**self._flags, **flags}
+        self._float_type = next(
+            (each for name, each in _PRECISION_FLAGS.items() if self._flags.get(name)), None
+        )
+        for name, value in flags.items():
+            setattr(self, name, value)
+        return self
+
+    def add_flags_recursive(self, **flags: Any) -> Self:
+        """`add_flags` on this cell and all below it."""
+        for _, cell in self.cells_and_names():
+            cell.add_flags(**flags)
+        return self
+
+    def get_flags(self) -> dict[str, Any]:
+        """What `add_flags` has set."""
+        return dict(self._flags)
+
+    # Description
+
+    @property
+    def cls_name(self) -> str:
+        return type(self).__name__
+
+    def extend_repr(self) -> str:
+        """The settings that `repr` shows."""
+        return ""
+
+    def _describe(self, *attributes: str) -> str:
+        return ", ".join(f"{name}={getattr(self, name)}" for name in attributes)
+
+    def __repr__(self) -> str:
+        settings, children = self.extend_repr(), [f"({name}): {cell!r}" for name, cell in self._cells.items()]
+        if not children:
+            return f"{self.cls_name}({settings})"
+        body = "\n".join([settings, *children] if settings else children)
+        return f"{self.cls_name}(\n{textwrap.indent(body, '  ')}\n)"
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name

@@ -1,0 +1,5 @@
+"""Losses."""
+
+from mycena.nn.loss.base import *
+from mycena.nn.loss.classes import *
+from mycena.nn.loss.pointwise import *

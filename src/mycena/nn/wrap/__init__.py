@@ -1,0 +1,3 @@
+"""Cells that join a network to its loss and its optimiser."""
+
+from mycena.nn.wrap.steps import *
