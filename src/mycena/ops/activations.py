@@ -96,7 +96,7 @@ def _prelu(x: Tensor, weight: Tensor) -> Tensor:
     channels = x.shape[1] if x.ndim > 1 else 1
     if weight.ndim > 1 or weight.size not in (1, channels):
         raise ValueError(
-            f"'weight' must hold one slope, or one for each of {channels} channels, but its shape is {weight.shape}."
+            f"a weight of shape {weight.shape} has neither one slope nor one for each of {channels} channels."
         )
     x, weight = promoted(x, weight)
     return _leaky_relu(x, core.reshape(weight, (weight.size, *[1] * (x.ndim - 2)) if x.ndim > 1 else ()))

@@ -19,7 +19,7 @@ from mycena.common.errors import bad_call
 from mycena.ir.dtypes import bool_, float64, integer, widened
 from mycena.ops import core
 from mycena.ops.core import converted, like, masked
-from mycena.ops.promotion import comparable, floating, in_dtype, promoted, result_dtype, widening
+from mycena.ops.promotion import comparable, factors, floating, in_dtype, promoted, result_dtype, widening
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
@@ -83,8 +83,13 @@ def _choose(condition: Tensor, chosen: Any, otherwise: Tensor) -> Tensor:
 
 # Arithmetic
 
-_add, _sub, _mul = _lifted("add", core.add), _lifted("sub", core.subtract), _lifted("mul", core.multiply)
-_div, _neg = _lifted("div", core.divide, floating), _lifted("neg", core.negative)
+
+def _quotient_operands(x: Tensor, y: Tensor) -> list[Tensor]:
+    return (factors if result_dtype(x, y).is_float else floating)(x, y)
+
+
+_add, _sub, _neg = _lifted("add", core.add), _lifted("sub", core.subtract), _lifted("neg", core.negative)
+_mul, _div = _lifted("mul", core.multiply, factors), _lifted("div", core.divide, _quotient_operands)
 _floor_div, _abs = _lifted("floor_div", core.floor_divide), _lifted("abs", core.absolute)
 _remainder, _fmod = _lifted("remainder", core.remainder), _lifted("fmod", core.fmod)
 

@@ -49,7 +49,7 @@ def float_dtype(*operands: Tensor) -> DType:
 
 
 def in_dtype(dtype: DType, *operands: Tensor) -> list[Tensor]:
-    """The operands as `dtype`. A Python number stops being weak, so that later arithmetic keeps that dtype."""
+    """The operands as `dtype`. A Python number stops being weak, so later arithmetic keeps that dtype."""
     return [
         core.cast(operand, dtype=dtype) if operand._data.type.weak else core.converted(operand, dtype)
         for operand in operands
@@ -64,6 +64,13 @@ def promoted(*operands: Tensor) -> list[Tensor]:
 def floating(*operands: Tensor) -> list[Tensor]:
     """The operands of a composite in their common dtype, or in float32 if that is not a float."""
     return in_dtype(float_dtype(*operands), *operands)
+
+
+def factors(*operands: Tensor) -> list[Tensor]:
+    """As `promoted`, for products and quotients, where a tensor without axes does not widen one with axes."""
+    dtype = result_dtype(*operands)
+    shaped = result_dtype(*(operand for operand in operands if operand.shape))
+    return in_dtype(shaped if _RANKS[shaped.kind] == _RANKS[dtype.kind] else dtype, *operands)
 
 
 def comparable(*operands: Tensor) -> list[Tensor]:

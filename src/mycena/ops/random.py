@@ -204,7 +204,7 @@ def _uniform(state: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: D
 def uniform(
     shape: Sequence[int], minval: Any, maxval: Any, seed: int | None = None, dtype: Any = float32
 ) -> Tensor:
-    """Uniform floats or integers from `minval` up to, but not including, `maxval`. Both broadcast with `shape`."""
+    """Uniform floats or integers from `minval` up to, but not including, `maxval`. The bounds broadcast."""
     size, dtype = _broadcast_shape("uniform", shape, minval, maxval), as_dtype(dtype)
     if not dtype.is_float:
         return _integers("uniform", minval, maxval, size, seed, dtype)
@@ -301,7 +301,7 @@ def _bernoulli(state: Tensor, p: Tensor, *, shape: Shape, dtype: DType) -> Tenso
 
 
 def bernoulli(input: Tensor, p: Any = 0.5, seed: int | None = None) -> Tensor:
-    """Ones with probability `p`, a number or a tensor, and otherwise zeros, in the shape and dtype of `input`."""
+    """Ones with probability `p`, a number or a tensor, and otherwise zeros. It is shaped like `input`."""
     if not isinstance(p, Handle):
         _check_probability("bernoulli", p)
     shape = as_tensor(input, "bernoulli").shape

@@ -21,7 +21,7 @@ from mycena.ir.dtypes import DType, as_dtype, bool_, float32, float64, int32, in
 from mycena.ir.extents import Extent, product
 from mycena.ops import core, elementwise
 from mycena.ops.core import converted, like, masked
-from mycena.ops.promotion import float_dtype, in_dtype, widening
+from mycena.ops.promotion import float_dtype, floating, in_dtype, widening
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
@@ -120,7 +120,7 @@ def sum_method(
     dim: Axis = None,
     keepdim: bool | None = None,
 ) -> Tensor:
-    """The sum, plus `initial`. Both `x.sum(dim, keepdim)` and `x.sum(axis, dtype, keepdims)` are understood."""
+    """The sum, plus `initial`. Both `x.sum(dim, keepdim)` and `x.sum(axis, dtype, keepdims)` work."""
     if type(dtype) is bool:
         dtype, keepdim = None, _either("sum", {"the second argument": dtype, "keepdim": keepdim})
     total = sum(input, *_method_axes("sum", axis, dim, keepdims=keepdims, keepdim=keepdim), dtype=dtype)
@@ -533,7 +533,7 @@ def _spread_method(
 
 
 def var_method(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-    """`x.var(axis=None, ddof=0, keepdims=False)`, or `x.var(dim=None, correction=1, keepdim=False)` by keyword."""
+    """`x.var(axis=None, ddof=0, keepdims=False)`, or by keyword `x.var(dim, correction=1, keepdim)`."""
     return _spread_method("var", input, *arguments, **keywords)
 
 
@@ -592,7 +592,7 @@ def _as_optional_dtype(name: str, x: Tensor, dtype: Any) -> Tensor:
 def vector_norm(
     x: Tensor, ord: float = 2, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None
 ) -> Tensor:
-    """`sum(abs(x) ** ord) ** (1 / ord)`. Order 0 counts what is not zero, and the infinities give extremes."""
+    """`sum(abs(x) ** ord) ** (1 / ord)`. Order 0 counts what is not zero; the infinities give extremes."""
     if not isinstance(ord, int | float):
         raise bad_call(
             ValueError, "vector_norm", f"the order of a vector's norm must be a number, but got {ord!r}."
@@ -615,7 +615,7 @@ def norm(
     if len(axes) != 2:
         return vector_norm(x, ord, axes, keepdim)  # type: ignore[arg-type]
     if ord in (2, -2, "nuc"):
-        message = f"the matrix norm of order {ord!r} needs singular values, which are not available. For the length of all elements leave 'ord' out."
+        message = f"the matrix norm of order {ord!r} needs singular values, which are not available."
         raise bad_call(NotImplementedError, "norm", message)
     if ord not in (1, -1, math.inf, -math.inf):
         raise bad_call(ValueError, "norm", f"a matrix has no norm of order {ord!r}.")
@@ -634,7 +634,7 @@ def _joint_norm(*tensors: Tensor, order: float) -> Tensor:
 
 @composite
 def _rescale(x: Tensor, factor: Tensor) -> Tensor:
-    return converted(x * factor, float_dtype(x))
+    return converted(core.multiply(*floating(x, factor)), float_dtype(x))
 
 
 def _tensor_list(name: str, x: Any) -> list[Tensor]:
@@ -642,7 +642,7 @@ def _tensor_list(name: str, x: Any) -> list[Tensor]:
 
 
 def clip_by_global_norm(x: Any, clip_norm: float = 1.0, use_norm: None = None) -> Any:
-    """Scale a tensor, or a sequence of them, so that the length of all their elements is at most `clip_norm`."""
+    """Scale a tensor, or a sequence of them, so that their joint length is at most `clip_norm`."""
     if use_norm is not None:
         raise bad_call(ValueError, "clip_by_global_norm", f"'use_norm' must be None, but got {use_norm!r}.")
     if isinstance(clip_norm, int | float) and not clip_norm > 0:
