@@ -68,6 +68,13 @@ def _initialised(shape: Any, dtype: DType, init: Callable[[np.ndarray], object] 
     return Concrete.of(array)
 
 
+def _restored(kind: type[Tensor], array: np.ndarray) -> Tensor:
+    # A subclass's constructor may take other arguments.
+    restored = object.__new__(kind)
+    restored._data = _copied(array)
+    return restored
+
+
 def from_numpy(array: np.ndarray) -> Tensor:
     """A tensor that shares an array's memory. One that is misaligned or byte-swapped is copied instead."""
     if not isinstance(array, np.ndarray):
@@ -258,11 +265,9 @@ class Tensor(Handle):
 
     # Copies and conversions
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_data": array_of(self, "copying or pickling"), "_view": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _data=_copied(state["_data"]))
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = {name: value for name, value in vars(self).items() if name not in ("_data", "_view")}
+        return _restored, (type(self), array_of(self, "copying or pickling")), attributes
 
     def copy(self) -> Tensor:
         """The same values in memory of their own. Gradients flow through it."""
@@ -353,6 +358,7 @@ class Tensor(Handle):
     repeat = methods.repeat
     repeat_interleave = with_dim(joining.repeat_interleave)
     flip = joining.flip
+    reverse = joining.reverse
     roll = joining.roll
 
     # Indexing
@@ -368,6 +374,8 @@ class Tensor(Handle):
     masked_fill = indexing.masked_fill
     masked_select = indexing.masked_select
     nonzero = indexing.nonzero
+    diag = indexing.diag
+    diagonal = indexing.diagonal
     tril = indexing.tril
     triu = indexing.triu
     scatter = with_dim(scattering.scatter)
@@ -380,6 +388,12 @@ class Tensor(Handle):
 
     def __ne__(self, other: object) -> Any:
         return elementwise.not_equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return linear.matmul(self, Tensor(other) if isinstance(other, np.ndarray) else other)
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return linear.matmul(Tensor(other), self)
 
     def __contains__(self, element: Any) -> builtins.bool:
         return isinstance(element, _COMPARABLE) and bool(reductions.any(self == element))
@@ -394,7 +408,6 @@ class Tensor(Handle):
     __mod__, __rmod__ = elementwise.remainder, reflected(elementwise.remainder)
     __lshift__, __rlshift__ = elementwise.bitwise_left_shift, reflected(elementwise.bitwise_left_shift)
     __rshift__, __rrshift__ = elementwise.bitwise_right_shift, reflected(elementwise.bitwise_right_shift)
-    __matmul__, __rmatmul__ = linear.matmul, reflected(linear.matmul)
     __and__ = __rand__ = elementwise.bitwise_and
     __or__ = __ror__ = elementwise.bitwise_or
     __xor__ = __rxor__ = elementwise.bitwise_xor
@@ -542,6 +555,12 @@ class Tensor(Handle):
 
     def zero_(self) -> Self:
         return self.copy_(0)
+
+    def normal_(self, mean: builtins.float = 0, std: builtins.float = 1) -> Self:
+        return self.copy_(random.randn_like(self) * std + mean)
+
+    def uniform_(self, from_: builtins.float = 0, to: builtins.float = 1) -> Self:
+        return self.copy_(random.rand_like(self) * (to - from_) + from_)
 
     def assign_value(self, value: Tensor) -> Self:
         """Take the values of another tensor: in place, or in new memory if its shape or dtype differs."""

@@ -13,7 +13,7 @@ from mycena.ir.dtypes import bool_, int64
 from mycena.ir.extents import Extent, Shape
 from mycena.ops import core
 from mycena.ops.creation import positions_along
-from mycena.ops.parsing import axis_of, integer, replaced, sizes
+from mycena.ops.parsing import axes_of, axis_of, integer, replaced, sizes
 from mycena.ops.promotion import promoted
 from mycena.ops.shapes import unstack
 from mycena.primitives.elementwise import broadcast_shapes
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "embedding", "gather", "gather_d", "gather_elements", "gather_nd", "index_select", "masked_fill",
-    "masked_select", "nonzero", "one_hot", "tril", "triu",
+    "diag", "diagonal", "embedding", "gather", "gather_d", "gather_elements", "gather_nd", "index_select",
+    "masked_fill", "masked_select", "nonzero", "one_hot", "tril", "triu",
 ]  # fmt: skip
 
 
@@ -278,3 +278,28 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Matrices with zeros below a diagonal. Diagonals are numbered upwards from the main one."""
     return _triu(as_tensor(input, "triu"), integer(diagonal, "triu", "diagonal"))
+
+
+@composite
+def _diag(x: Tensor) -> Tensor:
+    same = positions_along(0, x.size, 2) == positions_along(1, x.size, 2)
+    return core.reshape(core.masked(core.reshape(x, (x.size,)), same), x.shape * 2)
+
+
+def diag(input: Tensor) -> Tensor:
+    """Zeros with `input` on the diagonal. The result has each axis twice, so a vector gives a matrix."""
+    return _diag(as_tensor(input, "diag"))
+
+
+@composite
+def _diagonal(x: Tensor, *, starts: Shape, axes: tuple[int, ...]) -> Tensor:
+    count = max(0, min(x.shape[axis] - start for axis, start in zip(axes, starts)))
+    steps = core.iota(count=count, dtype=int64)
+    return taken(x, [steps + start for start in starts], axes, x.ndim - 2, "diagonal")
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A copy of one diagonal of the matrices that two axes span, as the last axis."""
+    axes = axes_of((dim1, dim2), as_tensor(input, "diagonal").ndim, "diagonal")
+    offset = integer(offset, "diagonal", "offset")
+    return _diagonal(input, starts=(max(-offset, 0), max(offset, 0)), axes=axes)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import copysign
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mycena.common import modes
-from mycena.common.data import Handle
 from mycena.common.dispatch import as_tensor, composite
 from mycena.common.errors import bad_call
 from mycena.ir.dtypes import bool_
@@ -241,7 +241,8 @@ def pad(
     if mode not in ("constant", "reflect", "replicate", "circular"):
         message = f"'mode' must be 'constant', 'reflect', 'replicate' or 'circular', but got {mode!r}."
         raise bad_call(ValueError, "pad", message)
-    fill = [value] if isinstance(value, Handle) or value else []
+    implicit = value is None or (isinstance(value, int | float) and value == 0 and copysign(1, value) > 0)
+    fill = [] if implicit else [value]
     if fill and mode != "constant":
         raise bad_call(ValueError, "pad", f"'value' has no meaning in mode '{mode}'.")
     widths += (0,) * (2 * rank - len(widths))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "broadcast_to", "chunk", "expand_dims", "flatten", "meshgrid", "moveaxis", "movedim", "narrow", "permute",
-    "ravel", "reshape", "split", "squeeze", "swapaxes", "swapdims", "t", "tensor_split", "transpose",
-    "unbind", "unsqueeze", "unstack",
+    "ravel", "reshape", "slice", "split", "squeeze", "strided_slice", "swapaxes", "swapdims", "t",
+    "tensor_split", "transpose", "unbind", "unsqueeze", "unstack",
 ]  # fmt: skip
 
 
@@ -160,6 +161,50 @@ def narrow(input: Tensor, axis: int, start: int, length: int) -> Tensor:
     return core.narrow(input, axis, first, length)
 
 
+def slice(input_x: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
+    """`size` elements from `begin` along each axis. A size of -1 reaches to the end."""
+    extents = as_tensor(input_x, "slice").shape
+    starts, counts = sizes(begin, "slice", "begin"), integers(size, "slice", "size")
+    if not len(starts) == len(counts) == len(extents):
+        raise bad_call(ValueError, "slice", f"{starts} and {counts} must each cover the axes of {extents}.")
+    shape = tuple(
+        whole - start if count == -1 else count for whole, start, count in zip(extents, starts, counts)
+    )
+    return core.slice_(input_x, starts=starts, steps=(1,) * len(shape), shape=shape)
+
+
+def strided_slice(
+    input_x: Tensor,
+    begin: Sequence[int],
+    end: Sequence[int],
+    strides: Sequence[int],
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    """Index by `begin[i]:end[i]:strides[i]` for each `i`.
+
+    Bit `i` of each mask changes that item: it leaves out a bound, or makes it `...`, None or just `begin[i]`.
+    """
+    columns = [integers(numbers, "strided_slice", "begin, end, strides") for numbers in (begin, end, strides)]
+    if len(set(map(len, columns))) > 1:
+        raise bad_call(ValueError, "strided_slice", f"{begin}, {end} and {strides} must be equally long.")
+    key: list[Any] = []
+    for position, (start, stop, step) in enumerate(zip(*columns)):
+        bit = 1 << position
+        if (ellipsis_mask | new_axis_mask) & bit:
+            key.append(... if ellipsis_mask & bit else None)
+        elif shrink_axis_mask & bit:
+            key.append(start)
+        else:
+            key.append(
+                builtins.slice(None if begin_mask & bit else start, None if end_mask & bit else stop, step)
+            )
+    return as_tensor(input_x, "strided_slice")[tuple(key)]
+
+
 def _pieces(x: Tensor, axis: int, lengths: Sequence[Any]) -> tuple[Tensor, ...]:
     pieces, start = [], 0
     for length in lengths:
@@ -203,7 +248,8 @@ def tensor_split(
     axis = axis_of(axis, as_tensor(input, "tensor_split").ndim, "tensor_split")
     if isinstance(indices_or_sections, tuple | list):
         cuts = [None, *indices_or_sections, None]
-        return tuple(input[(slice(None),) * axis + (slice(*ends),)] for ends in pairwise(cuts))
+        whole = (builtins.slice(None),) * axis
+        return tuple(input[*whole, start:end] for start, end in pairwise(cuts))
     count, extent = _positive(indices_or_sections, "tensor_split", "indices_or_sections"), input.shape[axis]
     return _pieces(input, axis, [extent // count + (piece < extent % count) for piece in range(count)])
 

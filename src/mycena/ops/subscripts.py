@@ -66,6 +66,14 @@ def _axes_used(item: Any) -> int:
     return item is not None and item is not Ellipsis
 
 
+def _position(item: Any, axis: int, extent: Any, operator: str) -> Any:
+    if not -extent <= item < extent:
+        raise bad_call(
+            IndexError, operator, f"index {item} is out of range for axis {axis} of size {extent}."
+        )
+    return item + extent if item < 0 else item
+
+
 def _range(item: slice, extent: Any, operator: str) -> tuple[Any, int, Any]:
     """The start, step and count of a slice. `slice.indices` would pin a symbolic extent to its value."""
     step = 1 if item.step is None else index(integer(item.step, operator, "step"))
@@ -110,10 +118,7 @@ def _parse(x: Tensor, key: Any, operator: str) -> _Subscript:
             ranges.append(_range(item, extents[axis], operator))
             shape.append(ranges[-1][2])
         elif isinstance(item, int | Polynomial):
-            if not -extents[axis] <= item < extents[axis]:
-                message = f"index {item} is out of range for axis {axis} of size {extents[axis]}."
-                raise bad_call(IndexError, operator, message)
-            ranges.append((item + extents[axis] if item < 0 else item, 1, 1))
+            ranges.append((_position(item, axis, extents[axis], operator), 1, 1))
             picking.append(number)
         else:
             covered = extents[axis : axis + (spare if item is Ellipsis else _axes_used(item))]
@@ -156,6 +161,9 @@ def _getitem(x: Tensor, *indices: Tensor, axes: tuple[int, ...], first: int) -> 
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
+    if type(key) is int and (shape := x.shape):  # Loops do this so often that it skips the parsing.
+        row = core.narrow(x, 0, _position(key, 0, shape[0], "getitem"), 1)
+        return core.reshape_view(row, shape=shape[1:])
     view, arrays, first = _parse(x, key, "getitem")
     if not arrays:
         return core.alias(x) if view is x else view
