@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -71,13 +72,6 @@ class Parameter(Tensor, modes.Observed):
 
     __str__ = __repr__
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        attributes = {name: value for name, value in vars(self).items() if name not in ("_data", "_view")}
-        return _restored, (type(self), array_of(self, "copying a Parameter")), attributes
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
-        return self.clone()
-
     @property
     def data(self) -> Tensor:
         """A plain tensor in the same memory, through which no gradient flows."""
@@ -113,22 +107,14 @@ class Parameter(Tensor, modes.Observed):
 
     def clone(self, init: Any = "same") -> Parameter:
         """A parameter of the same name and attributes, with a copy of the value or one from `initializer`."""
-        same = isinstance(init, str) and init == "same"
-        source = self if same else initializer(init, self.shape, self.dtype)
-        twin = _restored(type(self), array_of(source, "cloning a Parameter"))
-        vars(twin).update(vars(self), _data=twin._data)
+        twin = copy.copy(self)
+        if not (isinstance(init, str) and init == "same"):
+            twin.set_data(initializer(init, self.shape, self.dtype))
         return twin
 
     def copy(self) -> Parameter:
         """The same as `clone()`."""
         return self.clone()
-
-
-def _restored(kind: type[Parameter], array: np.ndarray) -> Parameter:
-    # A subclass's constructor may take other arguments.
-    parameter = object.__new__(kind)
-    Tensor.__init__(parameter, array)
-    return parameter
 
 
 class ParameterTuple(tuple[Parameter, ...]):

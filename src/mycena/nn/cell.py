@@ -73,9 +73,11 @@ class Cell(modes.Observed):
     # Registration
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old = vars(self).get(name)
+        # Out of capture's sight, or writing one attribute would make it guard them all.
+        attributes = object.__getattribute__(self, "__dict__")
+        old = attributes.get(name)
         if isinstance(old, Parameter) and not isinstance(value, Parameter | None):
-            old.set_data(value)
+            getattr(self, name).set_data(value)
             return
         if isinstance(value, Parameter) and value.name.startswith(UNNAMED):
             value.name = name
@@ -84,7 +86,7 @@ class Cell(modes.Observed):
         elif isinstance(value, Cell) and self._auto_prefix:
             value.update_parameters_name(f"{name}.")
         if old is None and isinstance(value, Parameter | Cell):
-            vars(self).pop(name, None)  # A placeholder does not reserve a place in the order.
+            attributes.pop(name, None)  # A placeholder does not reserve a place in the order.
         super().__setattr__(name, value)
 
     def _check_insertion(self, name: str, value: Any, kind: type, *, dots: bool = False) -> None:
@@ -188,7 +190,6 @@ class Cell(modes.Observed):
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
         """Name each parameter by `prefix` and its path from this cell."""
         for path, parameter in self.parameters_and_names(expand=recurse):
-            modes.refuse_in_capture("a Parameter is being renamed, which a graph cannot do.")
             parameter.name = prefix + path
 
     def check_names_and_refresh_name(self) -> None:
@@ -203,22 +204,16 @@ class Cell(modes.Observed):
 
     # Settings
 
-    def _set(self, name: str, value: Any) -> None:
-        # Asking for what already holds is common at the top of a training step, and can be compiled.
-        if getattr(self, name) != value:
-            modes.refuse_in_capture(f"a cell's '{name}' is being changed, which a graph cannot do.")
-            setattr(self, name, value)
-
     def set_train(self, mode: bool = True) -> Self:
         """Switch this cell and all below it to training or to evaluation. A new cell is not training."""
-        self._set("phase", "train" if mode else "predict")
+        self.phase = "train" if mode else "predict"
         for _, cell in self.cells_and_names():
-            cell._set("training", bool(mode))
+            cell.training = bool(mode)
         return self
 
     def set_grad(self, requires_grad: bool = True) -> Self:
         """Record that gradients will be wanted. They can be taken either way."""
-        self._set("requires_grad", flag(self, "requires_grad", requires_grad))
+        self.requires_grad = flag(self, "requires_grad", requires_grad)
         return self
 
     def to_float(self, dst_type: DType) -> Self:
@@ -229,7 +224,6 @@ class Cell(modes.Observed):
 
     def add_flags(self, **flags: Any) -> Self:
         """Set attributes. `fp16`, `bf16` and `fp32` act as `to_float` does, on this cell alone."""
-        modes.refuse_in_capture("a cell's flags are being changed, which a graph cannot do.")
         self._flags = {**self._flags, **flags}
         self._float_type = next(
             (each for name, each in _PRECISION_FLAGS.items() if self._flags.get(name)), None

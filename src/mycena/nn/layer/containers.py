@@ -37,7 +37,7 @@ class _Container(Cell):
     def _hold(self, members: Mapping[str, Cell], *, rename: bool = True) -> None:
         """Replace the members. Those that are new, or under a new key, have their parameters renamed."""
         old = self._members()
-        if old:
+        if "_keys" in vars(self):  # It is not being built.
             modes.refuse_in_capture(f"a {self.cls_name} is being changed, which a graph cannot do.")
         moved = {key: cell for key, cell in members.items() if key not in old or old[key] is not cell}
         for key, cell in moved.items():
@@ -74,7 +74,7 @@ class _Sequence(_Container):
         if not isinstance(index, slice):
             return getattr(self, self._key(index))
         # The part shares its members with the whole, so their parameters keep their names.
-        part = SequentialCell() if isinstance(self, SequentialCell) else CellList()
+        part = object.__new__(SequentialCell if isinstance(self, SequentialCell) else CellList)
         part._hold({key: getattr(self, key) for key in self._keys[index]}, rename=False)
         return part
 

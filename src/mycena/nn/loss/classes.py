@@ -26,7 +26,7 @@ def _softmax_cross_entropy_with_logits(
     require(labels.dtype.is_integer, "sparse labels must be integers, not {}.", labels.dtype, error=TypeError)
     if reduction == "mean":
         return ops.cross_entropy(logits, labels, ignore_index=int(int64.limits[0]))
-    labels = core.converted(labels, int64)
+    labels = core.converted(core.stop_gradient(labels), int64)
     labels = core.maximum(labels, core.like(labels, -1))
     return ops.cross_entropy(logits, labels, ignore_index=-1, reduction=reduction)
 
