@@ -71,7 +71,7 @@ class Record:
     reference: Callable
     """The same in NumPy, with the same arguments. It must not use Mycena."""
     samples: Sequence[Call]
-    """Calls at which the operator is smooth. All check values and gradients, and the first checks the rest."""
+    """Calls where the operator is smooth. All check values and gradients; the first checks the rest."""
     edges: Sequence[Call] = ()
     """Calls that check only values and dtypes: special numbers, integers, empty and awkward shapes."""
     invalid: Sequence[Invalid] = ()

@@ -1,13 +1,13 @@
-"""What no smooth reference decides: result dtypes, gradients at kinks and infinities, and method signatures."""
+"""What no smooth reference decides: dtypes, gradients at kinks and infinities, and method signatures."""
 
 import math
 
 import numpy as np
 import pytest
+from ops.harness import tensor
 
 import mycena as ms
 from mycena import ops
-from ops.harness import tensor
 
 INF = math.inf
 

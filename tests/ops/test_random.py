@@ -2,11 +2,11 @@ import math
 
 import numpy as np
 import pytest
+from ops.harness import normal, tensor
 
 import mycena as ms
 from mycena import ops
 from mycena.ops import random
-from ops.harness import normal, tensor
 
 COUNT = 100_000
 
@@ -59,6 +59,11 @@ def test_compiled_code_follows_the_eager_stream_and_later_seeds():
 def test_no_two_draws_are_alike(mode, seed):
     pair = mode(lambda: (ops.rand(8, seed=seed), ops.rand(8, seed=seed)))
     assert np.unique([each.asnumpy() for each in (*pair(), *pair())]).size == 32
+
+
+def test_a_stream_first_used_while_compiling_advances():
+    draw = ms.jit(lambda: ops.rand(4, seed=918_273), fullgraph=True)
+    assert draw().tolist() != draw().tolist()
 
 
 def test_an_unused_draw_still_advances_the_stream(mode):
@@ -154,7 +159,7 @@ def test_normal_is_differentiable():
         (ValueError, "seed", lambda: ms.set_seed(-1)),
         (TypeError, "seed", lambda: ms.set_seed(1.0)),
         (ValueError, "negative", lambda: ops.rand(-1)),
-        (TypeError, "shape", lambda: ops.randn(2.5)),
+        (TypeError, "integer", lambda: ops.randn(2.5)),
         (ValueError, "float", lambda: ops.rand(2, dtype=ms.int32)),
         (ValueError, "no integer", lambda: ops.randint(3, 3, (2,))),
         (ValueError, "cannot hold", lambda: ops.randint(0, 300, (2,), dtype=ms.uint8)),

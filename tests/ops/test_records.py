@@ -3,10 +3,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from ops.harness import discover, normal, tensor
 
 import mycena as ms
 from mycena import ops
-from ops.harness import discover, normal, tensor
 
 RECORDS = discover()
 TOLERANCES = {np.float64: 1e-12, np.float32: 1e-5, np.float16: 2e-3, ml_dtypes.bfloat16: 1.6e-2}
@@ -65,7 +65,7 @@ def has_gradient(record):
 
 
 class Loss:
-    """A scalar function of a call's arrays. It is quadratic, so that a linear operator has a second gradient."""
+    """A scalar function of a call's arrays: quadratic, so that linear operators have second gradients."""
 
     def __init__(self, record, call):
         self.record, self.call = record, call

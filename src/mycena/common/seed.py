@@ -21,4 +21,5 @@ def set_seed(seed: int) -> None:
 
 def get_seed() -> int | None:
     """The seed last given to `set_seed`, or None."""
+    modes.refuse_in_capture("get_seed reads a setting that a graph would freeze.")
     return streams.seed

@@ -16,6 +16,7 @@ from mycena.ops import core
 from mycena.ops.core import converted, like, masked
 from mycena.ops.elementwise import _lifted, _smooth, clamp
 from mycena.ops.mutation import overwrite
+from mycena.ops.parsing import axis_of
 from mycena.ops.promotion import floating, in_dtype, promoted, widening
 
 if TYPE_CHECKING:
@@ -351,7 +352,4 @@ def _glu(x: Tensor, *, axis: int) -> Tensor:
 
 def glu(x: Tensor, axis: int = -1) -> Tensor:
     """The first half of `axis` times the sigmoid of the second half."""
-    rank = as_tensor(x, "glu").ndim
-    if not -rank <= axis < rank:
-        raise bad_call(ValueError, "glu", f"'axis' must be in [{-rank}, {rank}), but got {axis}.")
-    return _glu(x, axis=axis % rank)
+    return _glu(x, axis=axis_of(axis, as_tensor(x, "glu").ndim, "glu"))

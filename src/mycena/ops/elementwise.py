@@ -34,7 +34,7 @@ __all__ = [
     "invert", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "le", "lerp", "less",
     "less_equal", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "logical_and", "logical_not",
     "logical_or", "logical_xor", "logit", "lt", "maximum", "minimum", "mul", "multiply", "nan_to_num", "ne",
-    "neg", "negative", "not_equal", "positive", "pow", "rad2deg", "real_div", "reciprocal", "remainder",
+    "neg", "negative", "not_equal", "positive", "pow", "rad2deg", "reciprocal", "remainder",
     "round", "rsqrt", "select", "sgn", "sign", "signbit", "sin", "sinc", "sinh", "sqrt", "square", "sub",
     "subtract", "tan", "tanh", "tensor_add", "tensor_div", "tensor_mul", "tensor_pow", "tensor_sub",
     "true_divide", "trunc", "truncate_div", "truncate_mod", "where", "xdivy", "xlogy",
@@ -481,16 +481,6 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return _logit(input) if eps is None else _logit(input, eps)
 
 
-@_smooth(lambda g, out, x, y: (masked(g * core.log(y), (x != 0) | (y > 0)), g * _xdivy(x, y)))
-def _xlogy(x: Tensor, y: Tensor) -> Tensor:
-    return masked(x * core.log(y), (x != 0) | (y != y))
-
-
-def xlogy(input: Any, other: Any) -> Tensor:
-    """`input * log(other)`, and zero where `input` is zero."""
-    return _xlogy(input, other)
-
-
 @composite
 def _xdivy(x: Tensor, y: Tensor) -> Tensor:
     x, y = floating(x, y)
@@ -500,6 +490,16 @@ def _xdivy(x: Tensor, y: Tensor) -> Tensor:
 def xdivy(x: Any, y: Any) -> Tensor:
     """`x / y`, and zero where both are zero."""
     return _xdivy(x, y)
+
+
+@_smooth(lambda g, out, x, y: (masked(g * core.log(y), (x != 0) | (y > 0)), g * _xdivy(x, y)))
+def _xlogy(x: Tensor, y: Tensor) -> Tensor:
+    return masked(x * core.log(y), (x != 0) | (y != y))
+
+
+def xlogy(input: Any, other: Any) -> Tensor:
+    """`input * log(other)`, and zero where `input` is zero."""
+    return _xlogy(input, other)
 
 
 def erf(input: Tensor) -> Tensor:
@@ -567,9 +567,9 @@ def atan2(input: Any, other: Any) -> Tensor:
     return _atan2(input, other)
 
 
-@_smooth(lambda g, out, x: g * _cosh(x))
+@_smooth(lambda g, out, x: g * cosh(x))
 def _sinh(x: Tensor) -> Tensor:
-    return core.tanh(x) * _cosh(x)
+    return core.tanh(x) * cosh(x)
 
 
 def sinh(input: Tensor) -> Tensor:
@@ -689,6 +689,8 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to `decimals` places. Halves go to the even neighbour."""
     if type(decimals) is not int:
         raise bad_call(TypeError, "round", f"'decimals' must be an int, but got {decimals!r}.")
+    if not -308 <= decimals <= 308:
+        raise bad_call(ValueError, "round", f"'decimals' must be from -308 to 308, but got {decimals}.")
     return _round_decimals(input, decimals=decimals) if decimals else _round(input)
 
 

@@ -11,21 +11,22 @@ Each value of a function's `seed` argument has a stream of its own, which advanc
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as np
 
+from mycena.common import modes
 from mycena.common.data import Concrete, Handle, wrap
 from mycena.common.dispatch import as_tensor, composite
 from mycena.common.errors import bad_call
-from mycena.ir.dtypes import DType, as_dtype, float32, float64, int32, int64, uint32, uint64, widened
+from mycena.ir.dtypes import DType, float32, float64, int32, int64, uint32, uint64, widened
 from mycena.ir.extents import Polynomial, Shape, product
 from mycena.ops import core
 from mycena.ops.core import converted, like, masked
 from mycena.ops.mutation import overwrite
+from mycena.ops.parsing import dtype_of, sizes, unpacked
 from mycena.ops.promotion import float_dtype, in_dtype
 from mycena.primitives.elementwise import broadcast_shapes
 
@@ -66,7 +67,9 @@ class Streams:
         if seed is not None:
             seed = checked_seed(name, seed)
         if seed not in self._states:
-            self._states[seed] = self._start(seed)
+            # A tensor made in sight of a capture would be a constant, the same at every call.
+            with modes.tracing(None):
+                self._states[seed] = self._start(seed)
         taken, following = _advance(self._states[seed], product(shape))
         overwrite(self._states[seed], following, name)
         return taken
@@ -135,26 +138,9 @@ def _unit(state: Tensor, shape: Shape, dtype: DType) -> Tensor:
 # Arguments
 
 
-def _shape(name: str, size: Any) -> Shape:
-    size = size.tolist() if hasattr(size, "tolist") else size
-    try:
-        listed = size if isinstance(size, tuple | list) else [size]
-        shape = tuple(each if isinstance(each, Polynomial) else operator.index(each) for each in listed)
-    except TypeError:
-        raise bad_call(TypeError, name, f"the shape must be a sequence of ints, but got {size!r}.") from None
-    if any(extent < 0 for extent in shape):
-        raise bad_call(ValueError, name, f"the shape cannot be negative, but got {shape}.")
-    return shape
-
-
-def _spread_shape(name: str, size: tuple[Any, ...]) -> Shape:
-    """A shape that is given either as one sequence or as separate extents."""
-    return _shape(name, size[0] if len(size) == 1 else size)
-
-
 def _broadcast_shape(name: str, size: Any, *parameters: Any) -> Shape:
     shapes = [each._data.type.shape for each in parameters if isinstance(each, Handle)]
-    shape = _shape(name, size)
+    shape = sizes(size, name, "shape")
     try:
         return broadcast_shapes(shape, *shapes)
     except ValueError as error:
@@ -162,7 +148,7 @@ def _broadcast_shape(name: str, size: Any, *parameters: Any) -> Shape:
 
 
 def _float_dtype(name: str, dtype: Any, default: DType = float32) -> DType:
-    dtype = default if dtype is None else as_dtype(dtype)
+    dtype = dtype_of(dtype, name, default)
     if not dtype.is_float:
         raise bad_call(ValueError, name, f"'dtype' must be a float type, but got {dtype}.")
     return dtype
@@ -185,7 +171,7 @@ def _rand(state: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
 
 def rand(*size: Any, dtype: Any = None, seed: int | None = None) -> Tensor:
     """Uniform numbers from zero up to, but not including, one."""
-    shape, dtype = _spread_shape("rand", size), _float_dtype("rand", dtype)
+    shape, dtype = sizes(unpacked(size), "rand", "size"), _float_dtype("rand", dtype)
     return _rand(streams.take("rand", seed, shape), shape=shape, dtype=dtype)
 
 
@@ -205,7 +191,7 @@ def uniform(
     shape: Sequence[int], minval: Any, maxval: Any, seed: int | None = None, dtype: Any = float32
 ) -> Tensor:
     """Uniform floats or integers from `minval` up to, but not including, `maxval`. The bounds broadcast."""
-    size, dtype = _broadcast_shape("uniform", shape, minval, maxval), as_dtype(dtype)
+    size, dtype = _broadcast_shape("uniform", shape, minval, maxval), dtype_of(dtype, "uniform")
     if not dtype.is_float:
         return _integers("uniform", minval, maxval, size, seed, dtype)
     return _uniform(streams.take("uniform", seed, size), minval, maxval, shape=size, dtype=dtype)
@@ -239,7 +225,7 @@ def randint(
 ) -> Tensor:
     """Uniform integers from `low` up to, but not including, `high`. They are int64 by default."""
     shape = _broadcast_shape("randint", size, low, high)
-    return _integers("randint", low, high, shape, seed, int64 if dtype is None else as_dtype(dtype))
+    return _integers("randint", low, high, shape, seed, dtype_of(dtype, "randint", int64))
 
 
 def randint_like(input: Tensor, low: int, high: int, seed: int | None = None, *, dtype: Any = None) -> Tensor:
@@ -263,7 +249,7 @@ def _randn(state: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
 
 def randn(*size: Any, dtype: Any = None, seed: int | None = None) -> Tensor:
     """Normal numbers with mean zero and deviation one."""
-    shape, dtype = _spread_shape("randn", size), _float_dtype("randn", dtype)
+    shape, dtype = sizes(unpacked(size), "randn", "size"), _float_dtype("randn", dtype)
     return _randn(streams.take("randn", seed, shape), shape=shape, dtype=dtype)
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import math
-import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +16,11 @@ import numpy as np
 from mycena import context
 from mycena.common.dispatch import Composite, Definition, as_tensor, composite
 from mycena.common.errors import bad_call
-from mycena.ir.dtypes import DType, as_dtype, bool_, float32, float64, int32, int64, uint64, widened
+from mycena.ir.dtypes import DType, bool_, float32, float64, int32, int64, uint64, widened
 from mycena.ir.extents import Extent, product
 from mycena.ops import core, elementwise
 from mycena.ops.core import converted, like, masked
+from mycena.ops.parsing import axes_of, dtype_of
 from mycena.ops.promotion import float_dtype, floating, in_dtype, widening
 
 if TYPE_CHECKING:
@@ -43,20 +43,8 @@ def _over(name: str, x: Tensor, axis: Any, keep: Any) -> dict[str, Any]:
         raise bad_call(TypeError, name, f"the flag that keeps axes must be a bool, but got {keep!r}.")
     if type(axis) is int and -rank <= axis < rank:
         return {"axes": (axis % rank,), "keep": keep}
-    given = axis.tolist() if hasattr(axis, "tolist") else () if axis is None else axis
-    try:
-        listed = [operator.index(each) for each in (given if isinstance(given, tuple | list) else [given])]
-    except TypeError:
-        raise bad_call(
-            TypeError, name, f"the axis must be an int or a sequence of ints, but got {axis!r}."
-        ) from None
-    count = rank or 1  # A scalar may be reduced along axis 0 or -1.
-    if not builtins.all(-count <= each < count for each in listed):
-        raise bad_call(ValueError, name, f"the axis must be in [{-count}, {count}), but got {axis!r}.")
-    axes = sorted({each % count for each in listed})
-    if len(axes) < len(listed):
-        raise bad_call(ValueError, name, f"the axes {axis!r} name one axis twice.")
-    return {"axes": tuple(axes if axes and rank else range(rank)), "keep": keep}
+    axes = () if axis is None else axes_of(axis, rank or 1, name)  # A scalar accepts axis 0 and -1.
+    return {"axes": tuple(sorted(axes) if axes and rank else range(rank)), "keep": keep}
 
 
 def _shaped(reduced: Tensor, axes: Axes, keep: bool) -> Tensor:
@@ -71,8 +59,8 @@ def _count(x: Tensor, axes: Axes) -> Extent:
     return product(x.shape[axis] for axis in axes)
 
 
-def _optional(dtype: Any) -> DType | None:
-    return None if dtype is None else as_dtype(dtype)
+def _optional(dtype: Any, name: str) -> DType | None:
+    return None if dtype is None else dtype_of(dtype, name)
 
 
 def _either(name: str, spellings: dict[str, Any], default: Any = None) -> Any:
@@ -83,7 +71,7 @@ def _either(name: str, spellings: dict[str, Any], default: Any = None) -> Any:
     return given[0] if given else default
 
 
-def _method_axes(name: str, axis: Axis, dim: Axis, **keep: bool | None) -> tuple[Axis, bool]:
+def _method_axes(name: str, axis: Axis, dim: Axis, **keep: bool | None) -> tuple[Any, bool]:
     """Methods take both NumPy's names and PyTorch's."""
     return _either(name, {"axis": axis, "dim": dim}), _either(name, keep, False)
 
@@ -107,7 +95,7 @@ _sum, _prod = _accumulation("sum", "add"), _accumulation("prod", "multiply")
 
 def sum(input: Tensor, dim: Axis = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The sum, after converting to `dtype`. By default Bool, uint8 and signed integers widen to int64."""
-    return _sum(input, **_over("sum", input, dim, keepdim), dtype=_optional(dtype))
+    return _sum(input, **_over("sum", input, dim, keepdim), dtype=_optional(dtype, "sum"))
 
 
 def sum_method(
@@ -134,7 +122,7 @@ def reduce_sum(x: Tensor, axis: Axis = ()) -> Tensor:
 
 def prod(input: Tensor, axis: Axis = None, keep_dims: bool = False, dtype: Any = None) -> Tensor:
     """The product, with dtypes as for `sum`."""
-    return _prod(input, **_over("prod", input, axis, keep_dims), dtype=_optional(dtype))
+    return _prod(input, **_over("prod", input, axis, keep_dims), dtype=_optional(dtype, "prod"))
 
 
 def prod_method(
@@ -183,7 +171,7 @@ def mean_method(
 ) -> Tensor:
     """The mean, after converting to `dtype`. That of integers is an integer, rounded towards zero."""
     axis, keep = _method_axes("mean", axis, dim, keep_dims=keep_dims, keepdim=keepdim, keepdims=keepdims)
-    return _mean(input, **_over("mean", input, axis, keep), dtype=_optional(dtype))
+    return _mean(input, **_over("mean", input, axis, keep), dtype=_optional(dtype, "mean"))
 
 
 def reduce_mean(x: Tensor, axis: Axis = ()) -> Tensor:
@@ -199,7 +187,7 @@ def _nansum(x: Tensor, *, axes: Axes, keep: bool, dtype: DType | None) -> Tensor
 
 def nansum(input: Tensor, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
     """The sum of the elements that are not NaN."""
-    return _nansum(input, **_over("nansum", input, axis, keepdims), dtype=_optional(dtype))
+    return _nansum(input, **_over("nansum", input, axis, keepdims), dtype=_optional(dtype, "nansum"))
 
 
 @composite
@@ -212,7 +200,7 @@ def _nanmean(x: Tensor, *, axes: Axes, keep: bool, dtype: DType | None) -> Tenso
 
 def nanmean(input: Tensor, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
     """The mean of the elements that are not NaN."""
-    return _nanmean(input, **_over("nanmean", input, axis, keepdims), dtype=_optional(dtype))
+    return _nanmean(input, **_over("nanmean", input, axis, keepdims), dtype=_optional(dtype, "nanmean"))
 
 
 # Truth
@@ -224,7 +212,9 @@ def _count_nonzero(x: Tensor, *, axes: Axes, keep: bool, dtype: DType) -> Tensor
 
 
 def count_nonzero(x: Tensor, axis: Axis = (), keep_dims: bool = False, dtype: Any = int32) -> Tensor:
-    return _count_nonzero(x, **_over("count_nonzero", x, axis, keep_dims), dtype=as_dtype(dtype))
+    return _count_nonzero(
+        x, **_over("count_nonzero", x, axis, keep_dims), dtype=dtype_of(dtype, "count_nonzero")
+    )
 
 
 _any, _all = _accumulation("any", "add"), _accumulation("all", "multiply")
@@ -586,7 +576,7 @@ def _matrix_norm(x: Tensor, *, axes: Axes, keep: bool, order: float) -> Tensor:
 
 
 def _as_optional_dtype(name: str, x: Tensor, dtype: Any) -> Tensor:
-    return as_tensor(x, name) if dtype is None else converted(as_tensor(x, name), as_dtype(dtype))
+    return as_tensor(x, name) if dtype is None else converted(as_tensor(x, name), dtype_of(dtype, name))
 
 
 def vector_norm(
@@ -620,7 +610,7 @@ def norm(
     if ord not in (1, -1, math.inf, -math.inf):
         raise bad_call(ValueError, "norm", f"a matrix has no norm of order {ord!r}.")
     if isinstance(dim, tuple | list) and dim:
-        axes = tuple(int(each) % x.ndim for each in dim)
+        axes = axes_of(dim, x.ndim, "norm")
     return _matrix_norm(x, axes=axes, keep=keepdim, order=ord)
 
 

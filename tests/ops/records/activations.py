@@ -1,9 +1,9 @@
 import math
 
 import numpy as np
+from ops.harness import AWKWARD_SHAPES, SPECIAL, Record, call, integers, normal, raises, uniform
 
 from mycena import ops
-from ops.harness import AWKWARD_SHAPES, SPECIAL, Record, call, integers, normal, raises, uniform
 
 INPUT = uniform(-8, 8, 3, 7)
 

@@ -2,10 +2,10 @@ import math
 
 import ml_dtypes
 import numpy as np
+from ops.harness import AWKWARD_SHAPES, SPECIAL, Record, booleans, call, integers, normal, raises, uniform
 
 from mycena import ops
 from mycena.ops import elementwise
-from ops.harness import AWKWARD_SHAPES, SPECIAL, Record, booleans, call, integers, normal, raises, uniform
 
 WHOLE = np.array([0, 1, -1, 7, -7, 100, -(2**31), 2**31 - 1], np.int32)
 SMALL = integers(-9, 10, 3, 7)
@@ -87,7 +87,7 @@ ARITHMETIC = [
         ],
         [raises(ValueError, "rounding_mode", SMALL, 2, rounding_mode="up")],
     ),
-    binary(ops.real_div, lambda x, y: (x / y).astype(x.dtype), call(SMALL, 2), right=(1, 2)),
+    binary(elementwise.real_div, lambda x, y: (x / y).astype(x.dtype), call(SMALL, 2), right=(1, 2)),
     binary(ops.floor_div, np.floor_divide, EVERY_WHOLE_PAIR, right=(1, 2)),
     binary(ops.remainder, np.remainder, EVERY_WHOLE_PAIR, right=(-2, -1)),
     binary(ops.fmod, np.fmod, EVERY_WHOLE_PAIR, right=(1, 2)),

@@ -1,7 +1,7 @@
 import numpy as np
+from ops.harness import Record, call, integers, normal, raises
 
 from mycena import ops
-from ops.harness import Record, call, integers, normal, raises
 
 
 def pair(left, right):

@@ -1,7 +1,7 @@
 import numpy as np
+from ops.harness import Record, call, normal, raises, uniform
 
 from mycena import ops
-from ops.harness import Record, call, normal, raises, uniform
 
 
 def standardised(x, axes, eps):

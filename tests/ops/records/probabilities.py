@@ -1,7 +1,7 @@
 import numpy as np
+from ops.harness import Record, call, integers, normal, raises, uniform
 
 from mycena import ops
-from ops.harness import Record, call, integers, normal, raises, uniform
 
 
 def log_softmax(x, axis=-1):

@@ -1,7 +1,7 @@
 import numpy as np
+from ops.harness import Record, booleans, call, integers, normal, raises
 
 from mycena import ops
-from ops.harness import Record, booleans, call, integers, normal, raises
 
 INPUT = normal(3, 5, 7)
 WHOLE = integers(-100, 100, 3, 5, dtype=np.int8)
@@ -10,7 +10,7 @@ NOT_FINITE = np.array(
     [[1, np.nan, 3, np.nan, 0, 2], [np.inf, 0, np.inf, 1, 1, 1], [-np.inf] * 6, [2, 2, -1, -1, 2, 0]]
 )
 BAD_AXES = [
-    raises(ValueError, r"\[-3, 3\)", INPUT, 3),
+    raises(ValueError, "from -3 to 2", INPUT, 3),
     raises(TypeError, "axis", INPUT, 1.0),
     raises(TypeError, "Tensor", [1.0], 0),
 ]
@@ -100,7 +100,7 @@ RECORDS = [
         call(booleans(3, 67), 1),
         call(WHOLE, 1, dtype=np.int8),
         samples=[call(INPUT)],
-        invalid=[raises(ValueError, "twice", INPUT, (0, -3)), raises(TypeError, "bool", INPUT, 0, 1)],
+        invalid=[raises(ValueError, "repeated", INPUT, (0, -3)), raises(TypeError, "bool", INPUT, 0, 1)],
     ),
     Record(ops.reduce_sum, lambda x, axis=None: x.sum(axis, x.dtype), [call(INPUT, 0)], [call(WHOLE)]),
     reduction(ops.mean, along(mean), *EMPTIES, *LONG, *SHAPES, call(WHOLE, 1), samples=[call(INPUT)]),

@@ -1,9 +1,9 @@
 """Convolution and pooling. The references visit one output position at a time."""
 
 import numpy as np
+from ops.harness import Record, call, normal, raises
 
 from mycena import ops
-from ops.harness import Record, call, normal, raises
 
 
 def both(value):
@@ -41,7 +41,7 @@ def conv1d(x, weight, bias=None, stride=1, pad_mode="valid", padding=0, dilation
 
 
 def taps(extent, size, stride, amounts, dilation, ceil_mode):
-    """For each window along an axis, its positions within the input and how many lie within the padding too."""
+    """For each window along an axis, its positions in the input, and its size counting the padding."""
     before, after = amounts
     room = before + extent + after - (size - 1) * dilation - 1
     starts = [start - before for start in range(0, room + (stride if ceil_mode else 1), stride)]
