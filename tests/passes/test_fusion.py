@@ -1,0 +1,133 @@
+"""What the plan looks like. It is made for a fixed machine, so that the answers are the same everywhere."""
+
+import numpy as np
+import pytest
+from ir.graphs import captured, graph_of
+
+import mycena as ms
+from mycena import nn, ops
+from mycena.passes.machine import Machine
+from mycena.passes.pipeline import plan_graph
+from mycena.runtime.device import default_cpu
+
+MACHINES = {"avx2": Machine(32, 16, 32 << 10, 512 << 10), "avx512": Machine(64, 32, 48 << 10, 1 << 20)}
+
+
+@pytest.fixture(params=MACHINES)
+def machine(request):
+    return MACHINES[request.param]
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def plan_of(function, machine, *shapes):
+    return plan_graph(graph_of(function, *(ones(*shape) for shape in shapes)), machine)
+
+
+def intermediates(plan):
+    """The buffers that go through memory from one kernel to another."""
+    return {buffer for launch in plan.launches for buffer in launch.written} - {*plan.inputs, *plan.outputs}
+
+
+def routines(plan):
+    return {call.routine for launch in plan.launches for call in launch.calls}
+
+
+def test_elementwise_work_and_views_are_one_loop(machine):
+    plan = plan_of(lambda x, y: ops.tanh(x[::2] * y + 1).reshape(-1) * 2, machine, (512, 384), (384,))
+    (launch,) = plan.launches
+    assert len(launch.calls) == 1
+    assert not launch.local and not intermediates(plan)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x, mask: ops.softmax(x + mask, -1), [(1024, 500), (500,)]),
+        (lambda x: ops.log_softmax(x, -1), [(8, 128, 500)]),
+        (
+            lambda x, y, scale, shift: ops.layer_norm(x + y, 500, scale, shift),
+            [(1024, 500)] * 2 + [(500,)] * 2,
+        ),
+    ],
+    ids=["softmax", "log_softmax", "layer_norm"],
+)
+def test_row_normalisations_are_one_kernel_with_no_shared_intermediate(machine, function, shapes):
+    plan = plan_of(function, machine, *shapes)
+    (launch,) = plan.launches
+    assert np.prod(launch.counts) > 1, "one tile would leave the other threads idle"
+    assert not intermediates(plan)
+
+
+def test_reductions_along_different_axes_wait_for_each_other(machine):
+    plan = plan_of(lambda x: ops.softmax(ops.softmax(x, 1).exp() - x.sum(), 0), machine, (1024, 1024))
+    assert len(plan.phases) > 1
+    assert intermediates(plan)
+
+
+def test_a_dense_layers_activation_joins_its_product(machine):
+    plan = plan_of(lambda *operands: ops.tanh(ops.dense(*operands)), machine, (512, 256), (384, 256), (384,))
+    (launch,) = (
+        launch for launch in plan.launches if any(call.routine.panel is not None for call in launch.calls)
+    )
+    assert "tanh" in {
+        instruction.operation for call in launch.calls for instruction in call.routine.instructions
+    }
+    assert launch.written >= set(plan.outputs)
+    assert all(buffer.bytes < 512 * 384 * 4 for buffer in intermediates(plan))
+
+
+@pytest.mark.parametrize(
+    "make", [nn.Adam, lambda weights: nn.Momentum(weights, 0.1, 0.9)], ids=["adam", "momentum"]
+)
+def test_an_optimiser_updates_in_place_in_one_pass(machine, make):
+    optimizer = make([ms.Parameter(ones(512, 384), "weight")])
+    plan = plan_graph(captured(lambda gradient: optimizer((gradient,)), ones(512, 384)).graph, machine)
+    large = {buffer for buffer in plan.inputs if buffer.bytes == 512 * 384 * 4}
+    (launch,) = (launch for launch in plan.launches if large & (launch.read | launch.written))
+    assert len(large - launch.written) == 1, "all but the gradient are written"
+    assert sum(any(argument.buffer in large for argument in call.arguments) for call in launch.calls) == 1
+    assert all(buffer.bytes <= 64 for buffer in intermediates(plan))
+
+
+def test_repeated_layers_share_routines(machine):
+    def plan(depth):
+        def network(x, *weights):
+            for weight in weights:
+                x = ops.softmax(ops.relu(x @ weight), -1)
+            return x
+
+        return plan_of(network, machine, (256, 128), *[(128, 128)] * depth)
+
+    short, long = plan(4), plan(12)
+    assert sum(len(launch.calls) for launch in long.launches) > 2 * len(routines(long))
+    assert len(routines(long)) <= len(routines(short)) + 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: ops.erf(x), lambda x: x.sum(1), lambda x: ops.softmax(x, -1), lambda x: x @ x.T],
+    ids=["elementwise", "sum", "softmax", "matmul"],
+)
+def test_new_eager_shapes_compile_no_new_routine(function):
+    function(ms.Tensor(ones(70, 130)))
+    before = default_cpu().compiled
+    for shape in [(71, 130), (73, 129), (90, 101), (67, 200)]:
+        function(ms.Tensor(ones(*shape)))
+    assert default_cpu().compiled == before
+
+
+def test_launches_that_share_a_phase_are_independent(machine):
+    def loss(x, first, second):
+        return ops.softmax(ops.relu(x @ first) @ second, -1).square().sum() + first.sum() * second.max()
+
+    plan = plan_of(ms.grad(loss, (0, 1, 2)), machine, (512, 256), (256, 384), (384, 128))
+    assert any(len(phase) > 1 for phase in plan.phases)
+    for phase in plan.phases:
+        touched = [
+            {argument.buffer for call in launch.calls for argument in call.arguments} for launch in phase
+        ]
+        for launch, own in zip(phase, touched):
+            assert all(launch.written.isdisjoint(other) for other in touched if other is not own)
