@@ -1,0 +1,49 @@
+"""PyTorch."""
+
+from functools import partial
+
+import torch
+from torch.nn import functional
+
+from frameworks.channels_first import ChannelsFirst
+
+
+class Framework(ChannelsFirst):
+    def __init__(self, package, compile):
+        self.compiled = torch.compile if compile else lambda function: function
+        self.tensor, self.dense = torch.from_numpy, functional.linear
+        self.relu, self.sigmoid, self.tanh = torch.relu, torch.sigmoid, torch.tanh
+        self.gelu = partial(functional.gelu, approximate="tanh")
+        self.softmax = partial(torch.softmax, dim=-1)
+        self.max_pool = partial(functional.max_pool2d, kernel_size=2)
+        self.cross_entropy = functional.cross_entropy
+
+    def array(self, tensor):
+        return tensor.detach().numpy()
+
+    def lookup(self, table, rows):
+        return functional.embedding(rows, table)
+
+    def layer_norm(self, x, scale, shift):
+        return functional.layer_norm(x, scale.shape, scale, shift)
+
+    def convolve(self, x, kernel, stride, padding, groups):
+        return functional.conv2d(x, kernel, None, stride, padding, 1, groups)
+
+    def batch_norm(self, channels):
+        mean, variance = torch.zeros(channels), torch.ones(channels)
+        return lambda x, scale, shift: functional.batch_norm(x, mean, variance, scale, shift, True)
+
+    def trainer(self, loss, arrays, method, rate):
+        weights = [torch.nn.Parameter(torch.from_numpy(array)) for array in arrays]
+        make = torch.optim.Adam if method == "adam" else partial(torch.optim.SGD, momentum=0.9)
+        optimizer, forward = make(weights, rate, fused=True), self.compiled(loss)
+
+        def step(batch, labels):
+            optimizer.zero_grad()
+            value = forward(weights, batch, labels)
+            value.backward()
+            optimizer.step()
+            return value
+
+        return step
