@@ -1,7 +1,12 @@
 """Mycena: MindSpore's Python API on a graph-kernel compiler."""
 
 from mycena import aliases, common, context, nn, ops, runtime
-from mycena.autodiff.transforms import grad, value_and_grad
+from mycena.autodiff import attachments as _attachments
+from mycena.autodiff.jacobians import *
+from mycena.autodiff.pausing import _no_grad
+from mycena.autodiff.recomputation import *
+from mycena.autodiff.transforms import *
+from mycena.autodiff.vectorising import *
 from mycena.capture.jit import jit
 from mycena.common.dtype import *
 from mycena.common.parameter import *
@@ -11,4 +16,5 @@ from mycena.context import *
 
 __version__ = "0.1.0"
 
+_attachments.attach()
 aliases.install()

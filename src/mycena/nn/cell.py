@@ -12,11 +12,15 @@ from collections.abc import Callable, Iterator, Mapping, ValuesView
 from types import MappingProxyType
 from typing import Any, Self
 
-from mycena.capture.jit import call_construct
+from mycena.autodiff.hooks import Hook
+from mycena.autodiff.interventions import Interventions
+from mycena.autodiff.recomputation import refuse_context
+from mycena.capture.jit import call_construct, jit
 from mycena.common import modes
 from mycena.common.parameter import UNNAMED, Parameter, ParameterTuple
 from mycena.common.tensor import Tensor
 from mycena.common.trees import map_leaves
+from mycena.context import GRAPH_MODE, settings
 from mycena.ir.dtypes import DType, bfloat16, float16, float32
 from mycena.nn.arguments import flag, refusal
 from mycena.ops import core
@@ -31,6 +35,10 @@ class Cell(modes.Observed):
 
     Assigning a parameter, a `ParameterTuple` or a cell to an attribute registers it.
 
+    A subclass may define its own gradient as `bprop(*inputs, out, dout)`, which returns one for each input.
+    Its parameters then have none, unless they are listed in `internal_params` and `bprop` returns a pair: the
+    inputs' gradients, and a dict from parameter to gradient.
+
     Args:
         auto_prefix: Whether assigning a cell renames its parameters to their paths from this one.
         flags: Passed to `add_flags`.
@@ -41,13 +49,14 @@ class Cell(modes.Observed):
     phase = "train"
     _auto_prefix = True
     _float_type: DType | None = None
+    _interventions: Interventions | None = None
     _flags: Mapping[str, Any] = MappingProxyType({})
     _tuple_keys: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     """For each `ParameterTuple`, the names that its parameters came with, which stand in for attributes."""
 
     def __init__(self, auto_prefix: bool = True, flags: Mapping[str, Any] | None = None) -> None:
         if hasattr(self, "bprop"):
-            raise refusal(self, "a gradient defined by 'bprop' is not supported.", NotImplementedError)
+            self._intervened()
         self._auto_prefix = auto_prefix
         if flags:
             self.add_flags(**flags)
@@ -59,7 +68,19 @@ class Cell(modes.Observed):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._float_type is not None:
             args, kwargs = map_leaves(self._cast, (args, kwargs))
+        if self._interventions is not None:
+            return self._interventions.call(self, self._construct_alone, args, kwargs)
         return call_construct(self, self.construct, args, kwargs)
+
+    def _construct_alone(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Graph mode compiles a call of the whole cell, which would run the hooks a second time.
+        if settings.mode == GRAPH_MODE and modes.state.mode.tracer is None:
+            return self._compiled_construct(*args, **kwargs)
+        return call_construct(self, self.construct, args, kwargs)
+
+    @jit
+    def _compiled_construct(self, /, *args: Any, **kwargs: Any) -> Any:
+        return modes.call_user(self.construct, *args, **kwargs)
 
     def _in_precision(self, *values: Any) -> tuple[Any, ...]:
         """Floating tensors in the dtype that `to_float` asked for, and anything else as it is."""
@@ -241,6 +262,62 @@ class Cell(modes.Observed):
     def get_flags(self) -> dict[str, Any]:
         """What `add_flags` has set."""
         return dict(self._flags)
+
+    # Hooks and recomputation
+
+    def _intervened(self) -> Interventions:
+        if self._interventions is None:
+            self._interventions = Interventions()
+        return self._interventions
+
+    def register_forward_pre_hook(
+        self, hook_fn: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Call `hook_fn(cell, inputs)` before `construct`. It may return other inputs.
+
+        With `with_kwargs` it is `hook_fn(cell, inputs, keywords)`, and may return a pair of those two.
+        """
+        return Hook(
+            self._intervened(), "forward_pre_hooks", hook_fn, prepend=prepend, with_kwargs=with_kwargs
+        )
+
+    def register_forward_hook(
+        self,
+        hook_fn: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> Hook:
+        """Call `hook_fn(cell, inputs, output)` after `construct`. It may return another output.
+
+        With `with_kwargs` the keywords come before `output`. With `always_call` it runs even after an error.
+        """
+        options = {"prepend": prepend, "with_kwargs": with_kwargs, "always_call": always_call}
+        return Hook(self._intervened(), "forward_hooks", hook_fn, **options)
+
+    def register_backward_pre_hook(self, hook_fn: Callable[..., Any]) -> Hook:
+        """Call `hook_fn(cell, grad_output)` when a reverse pass reaches the cell. It may return others."""
+        return Hook(self._intervened(), "backward_pre_hooks", hook_fn)
+
+    def register_backward_hook(self, hook_fn: Callable[..., Any]) -> Hook:
+        """Call `hook_fn(cell, grad_input, grad_output)` as it leaves. It may return another `grad_input`."""
+        return Hook(self._intervened(), "backward_hooks", hook_fn)
+
+    def recompute(
+        self,
+        *,
+        use_reentrant: bool = True,
+        output_recompute: bool = False,
+        early_stop: bool = True,
+        context_fn: None = None,
+        mp_comm_recompute: bool = True,
+        parallel_optimizer_comm_recompute: bool = False,
+        recompute_slice_activation: bool = False,
+    ) -> None:
+        """Keep none of this cell's intermediate results for an eager reverse pass. The flags are hints."""
+        refuse_context(context_fn)
+        self._intervened().recompute = True
 
     # Description
 
