@@ -66,6 +66,19 @@ def test_bprop_with_several_outputs_numbers_and_weights(grad):
     assert_close(grad(lambda x: net(x, shift=4)[0], 0, net.w)(x), (np.full(3, 4.0), x + 4))
 
 
+def test_bprop_in_a_branch_and_a_loop(grad):
+    net = Exponential()
+
+    def function(x):
+        if x.sum() > 0:
+            while x.sum() < 20:
+                x = net(x)
+        return x
+
+    start = ms.Tensor([1.0, 1.25], ms.float64)
+    assert_close(grad(function)(start), 4 * ops.exp(start) * ops.exp(ops.exp(start)))
+
+
 def test_bprop_nests(mode):
     net, expected = Exponential(), 2 * ops.exp(x)
     assert_close(mode(ms.grad(ms.grad(net)))(x), 2 * expected)

@@ -100,6 +100,16 @@ def test_writes(mode):
     assert_close(ms.grad(ms.vmap(function))(x.copy()), numerical_gradient(lambda x: x * x, x))
 
 
+@pytest.mark.parametrize("key", [np.s_[1:], np.s_[:, 1:], np.s_[::-1]])
+def test_reshape_shares_memory_as_it_does_for_one_example(mode, key):
+    def function(example):
+        result = example * 1
+        result[key].reshape(-1).add_(1)
+        return result
+
+    assert_close(mode(ms.vmap(function))(sample(2, 3, 3)), looped(function, [0])(sample(2, 3, 3)))
+
+
 def test_shared_state_changes_once(mode):
     w = ms.Parameter(y)
 

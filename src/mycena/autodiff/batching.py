@@ -168,6 +168,11 @@ class Batcher(modes.Tracer):
         view = view_of(tensor)
         if view is None or not self.is_capture:
             return not isinstance(tensor._data, Concrete) or tensor._data.signature.strides is None
+        if view.definition is core.slice_:
+            shape, whole = tensor._data.type.shape, view.base._data.type.shape
+            inner = next((axis + 1 for axis, extent in enumerate(shape) if extent != 1), len(shape))
+            if shape[inner:] != whole[inner:] or any(step != 1 for step in view.attributes["steps"]):
+                return False
         return view.definition not in (core.transpose, core.broadcast) and self.is_contiguous(view.base)
 
     # What capture asks of a tracer is passed on to the one outside.
