@@ -1,23 +1,18 @@
 """Runs a program on the reference, eagerly and compiled, and says how the three differ."""
 
-import collections
-import functools
 import io
-import random
 import re
 import traceback
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import dataclass
-from unittest import mock
 
 import numpy as np
 from programs.arrays import FLOATS, Array, Unusable, exact, numpy_dtype
 from programs.program import REFERENCE_GLOBALS, limited_steps
+from programs.stress import stressed
 
 import mycena as ms
-from mycena.backends.cpu.target import host_target
-from mycena.loops.routine import GRID_RANK
-from mycena.runtime.device import Cpu, available_threads
+from mycena.common.errors import CaptureError
 
 _CALLS, _ATTEMPTS = 3, 6
 _GRADIENT_TOLERANCE = 1e-4
@@ -51,7 +46,7 @@ def _sources(program):
     """The inputs to differentiate by: arguments, then Parameters."""
     names = [name for name, input in program.inputs.items() if input.dtype in FLOATS]
     arguments = [name for name in names if name in program.arguments]
-    return arguments, [name for name in names if name not in arguments and program.order == 1]
+    return arguments, [name for name in names if name not in arguments and program.by_parameters]
 
 
 def _pattern(shape, dtype, *key):
@@ -102,34 +97,6 @@ def cases_of(program):
         if len(cases) == _CALLS:
             break
     return cases
-
-
-@functools.cache
-def _older_cpu(instructions):
-    return Cpu(host_target(instructions), available_threads())
-
-
-@contextmanager
-def _compiler_settings(program):
-    asked = collections.Counter()
-
-    def any_tiles(work, units, machine):
-        # Keyed so that tiles survive shrinking, and counted so that partial sums are not cut anew for ever.
-        asked[units] += 1
-        chooser = random.Random(f"{program.seed} {units} {asked[units]}")
-        sizes = list(units)
-        for position in chooser.sample(range(len(units)), min(len(units), chooser.randint(1, GRID_RANK))):
-            sizes[position] = chooser.randint(max(1, units[position] // 12), max(1, units[position]))
-        # A merge that costs no more than its parts is always taken.
-        return 10_000.0, tuple(sizes)
-
-    with ExitStack() as stack:
-        if program.forced_tiles:
-            stack.enter_context(mock.patch("mycena.passes.fusion.best_tiles", any_tiles))
-        if program.instructions:
-            cpu = _older_cpu(program.instructions)
-            stack.enter_context(mock.patch("mycena.runtime.program.default_cpu", lambda: cpu))
-        yield
 
 
 def _tensor(values, dtype):
@@ -269,6 +236,8 @@ def _run_or_explain(mode, program, cases):
     except Difference:
         raise
     except Exception as error:
+        if program.may_be_refused and isinstance(error, CaptureError):
+            return []
         frames = traceback.extract_tb(error.__traceback__)
         words = re.sub(r"[^a-zA-Z ]", "", str(error).partition("\n")[0])[:40]
         trail = " < ".join(f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames[:-5:-1])
@@ -278,8 +247,10 @@ def _run_or_explain(mode, program, cases):
 def compare(program, cases):
     """Raises a `Difference` unless eager and compiled calls both agree with the reference."""
     eager = _run_or_explain("eager", program, cases)
-    with _compiler_settings(program):
+    with stressed(program) as memory:
         compiled = _run_or_explain("jit", program, cases)
+    if not memory.is_intact():
+        raise Difference("stray write", "the compiled program wrote outside its results and its arena")
     for case, expected, actual in zip(cases, eager, compiled):
         for position, (one, other) in enumerate(zip(expected, actual)):
             tolerance = _GRADIENT_TOLERANCE * np.abs(one).max(initial=0) + _gradient_noise(case)

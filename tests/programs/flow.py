@@ -1,8 +1,9 @@
 """Writes branches, loops and local functions around straight-line statements.
 
-Only *carried* places are assigned more than once, always at one shape and dtype, so every join agrees. They
-are never written in place, since what they share memory with would then depend on the path taken. While a
-program is written each statement runs once, whatever surrounds it: only its types are of interest.
+Only *carried* places are assigned more than once, always at one shape and dtype, so every join agrees. If
+they share memory with a tensor that is written in place, then what a write reaches depends on the path
+taken. Only programs that `shares_freely` do that, and `jit` may refuse them, but not get them wrong.
+While a program is written each statement runs once, whatever surrounds it: only its types are of interest.
 """
 
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ class FlowWriter(Writer):
     def __init__(self, seed, **options):
         super().__init__(seed, **options)
         self.has_effects = self.chance(0.6)
+        self.shares_freely = self.has_effects and self.chance(0.25)
         self.weights = {
             kind: weight * (3 * self.has_effects if kind in _EFFECTS else 8 if kind == "show" else 1)
             for kind, weight in self.weights.items()
@@ -64,10 +66,10 @@ class FlowWriter(Writer):
         self.visible.append(place)
 
     def writable(self):
-        return [name for name in super().writable() if not name.startswith("a")]
+        return [name for name in super().writable() if self.shares_freely or not name.startswith("a")]
 
     def define(self, expression):
-        for place in self.carried:
+        for place in () if self.shares_freely else self.carried:
             for part in self[place].parts:
                 part.flags.writeable = False  # And so its views are not written to either.
         return super().define(expression)
@@ -101,7 +103,7 @@ class FlowWriter(Writer):
         if self.numbers and self.chance(0.25):
             number = self.choice(self.numbers)
             if not (self[x].ndim and self[x].size) or self.chance(0.5):
-                return number
+                return f"({number} / 4)" if self[place].dtype in FLOATS and self.chance(0.4) else number
             return f"ops.sum({x}[{number} % {self[x].shape[0]}])"
         own = self[x].shape
         fits = len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1]))
@@ -116,7 +118,7 @@ class FlowWriter(Writer):
                 forms = ["ops.sin({} + {})", "{} * 0.5 + {}", "ops.tanh({} * {})", "{1} - {0}", "-{0}"]
             value = f"{place} ^ ({self._fitted(place)} > 0)" if old.dtype == "bool" else None
             value = value or self.choice(forms).format(place, self._fitted(place))
-            if not self.has_effects and old.ndim and self.chance(0.15):
+            if old.ndim and self.chance(0.4 if self.shares_freely else 0 if self.has_effects else 0.15):
                 value = self.choice((place, f"{place}[::-1]", self.shaped(old.shape, old.dtype)))
             try:
                 new = self[value]
@@ -140,6 +142,11 @@ class FlowWriter(Writer):
             value = f"{items}[{self.between(0, 1)}]"
         elif kind < 0.27:
             value = f"(({value}, {{'key': 1}}) if {self.condition()} else ({other}, {{'key': 2}}))[0]"
+        elif kind < 0.32 and self[place].dtype in FLOATS and not self[place].ndim:
+            value = f"{value} {self.choice(('and', 'or'))} {self.next_value(place)}"
+        elif kind < 0.4 and self[place].dtype in FLOATS:
+            self.write(f"{place} {self.choice(('+=', '-='))} {value}")
+            return
         self.write(f"{place} = {value}")
 
     def exchange(self):
@@ -150,7 +157,8 @@ class FlowWriter(Writer):
     def increment(self):
         counter, other = self.choice(self.counters), self.choice(self.numbers)
         forms = ("{} += 1", "{} += 1", "{0} = ({0} * 2 + {1}) % 5", "{} = {}", "{} = 2", "print('{0}', {0})")
-        self.write(self.choice(forms).format(counter, other))
+        forms += ("{0} = {0} - 3 if {2} else -{1}", "{} = max({}, 1) // 2", "{0} += int(not {2})", "{} = abs({})")
+        self.write(self.choice(forms).format(counter, other, self.condition()))
 
     def store_at_number(self):
         require(self.has_effects)
@@ -185,7 +193,11 @@ class FlowWriter(Writer):
     def step(self, compound):
         if self.budget > 0 and self.depth < _DEEPEST and self.chance(compound):
             self.budget -= 1
-            self.attempt(self.choice([self.branch] * 4 + [self.while_, self.for_] * 2 + [self.function] * 2))
+            self.attempt(
+                self.choice(
+                    [self.branch, self.branch, self.while_, self.for_, self.function] * 2 + [self.for_rows]
+                )
+            )
         elif self.chance(0.45):
             self.statement()
         else:
@@ -224,8 +236,15 @@ class FlowWriter(Writer):
     def while_(self):
         k, kind = self.name("k"), self.random.random()
         self.write(f"{k} = 0")
-        if kind < 0.4:
+        if kind < 0.2:
             self._loop(f"while {k} < {self.count}:", k, f"{k} += 1")
+        elif kind < 0.3:
+            self.write(f"left{k} = {self.count} * 2")
+            self._loop(f"while left{k}:", k, f"{k} += 1", f"left{k} //= 2")
+        elif kind < 0.4:
+            self.write(f"done{k} = False")
+            test = self.choice((f"not {self.condition()}", f"{self.scalar()} > 0"))
+            self._loop(f"while not done{k}:", k, f"{k} += 1", f"done{k} = {k} > 2 or {test}")
         elif kind < 0.8:
             tests = self.random.sample(
                 [f"{k} < 4", f"({self.condition()} or {k} == {self.between(0, 5)})"], 2
@@ -239,14 +258,27 @@ class FlowWriter(Writer):
         k, limit = self.name("k"), self.choice([self.count] * 3 + [f"{each} % 3" for each in self.numbers])
         self._loop(f"for {k} in range({self.choice(bounds).format(limit)}):", k)
 
+    def for_rows(self):
+        x, k, row = self.tensor(lambda x: x.ndim and 0 < x.shape[0] < 4), self.name("k"), self.name("a")
+        self.namespace[row] = self[x][0].copy()
+        self.namespace[k] = 1
+        scope = {"in_loop": True, "numbers": [*self.numbers, k]}
+        with self.block(f"for {k}, {row} in enumerate({x} * 2):", **scope):
+            self.visible.append(row)
+            self.steps()
+
     def function(self):
         """A closure over all that is visible. It may call itself, in tail position or not, once or twice."""
         place, name, own, depth = self.choice(self.carried), self.name("g"), self.name("a"), self.name("k")
         self.namespace.update({own: self[place].copy(), depth: 1})
+        counters = self.counters
         scope = {"in_loop": False, "counters": [], "carried": [own], "numbers": [*self.numbers, depth]}
         with self.block(f"def {name}({own}, {depth}):", ending=lambda: self.next_value(own), **scope):
             self.visible.append(own)
-            if self.chance(0.7):
+            if not (recursive := self.chance(0.65)) and counters:
+                self.write(f"nonlocal {counters[0]}")
+                self.counters = counters[:1]
+            if recursive:
                 with self.block(f"if {depth} <= 0{f' or {self.condition()}' * self.chance(0.3)}:"):
                     self.write(f"return {self.ending()}")
                 for _ in range(1 + self.chance(0.2)):

@@ -60,8 +60,12 @@ class Program:
     inputs: dict = field(default_factory=dict)
     order: int = 0
     """How many times it is differentiated."""
+    by_parameters: bool = False
+    """Whether the Parameters are differentiated by, as well as the arguments."""
     jit_inside: bool = False
     """Whether to take `grad(jit(f))` and not `jit(grad(f))`."""
+    may_be_refused: bool = False
+    """Whether `jit` may raise `CaptureError`, and so leave the function to run eagerly."""
     forced_tiles: bool = False
     instructions: str = ""
     """An older instruction set to compile for."""
@@ -85,7 +89,8 @@ class Program:
 
     def __str__(self):
         settings = {
-            name: getattr(self, name) for name in ("order", "jit_inside", "forced_tiles", "instructions")
+            name: getattr(self, name)
+            for name in ("order", "by_parameters", "jit_inside", "forced_tiles", "instructions")
         }
         heading = ", ".join(f"{name}={value}" for name, value in settings.items() if value)
         inputs = "".join(f"{name} = {input.source()}\n" for name, input in self.inputs.items())

@@ -35,6 +35,7 @@ def exp(x):
 
 
 def sin(x):
+    require(np.all(x.error < 0.1))  # Beyond that, the ends of an interval say nothing of its middle.
     return smooth(x, lambda value: (np.sin(value), np.cos(value), -np.sin(value)))
 
 

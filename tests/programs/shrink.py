@@ -74,7 +74,12 @@ def _simpler_settings(program):
     yield replace(
         program, order=max(program.order - 1, 0), jit_inside=program.jit_inside and program.order > 1
     )
-    for setting in ({"jit_inside": False}, {"forced_tiles": False}, {"instructions": ""}):
+    for setting in (
+        {"by_parameters": False},
+        {"jit_inside": False},
+        {"forced_tiles": False},
+        {"instructions": ""},
+    ):
         yield replace(program, **setting)
     for name, input in program.inputs.items():
         shape = input.argument(_cases(program)[0].state[name]).shape

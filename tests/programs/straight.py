@@ -28,10 +28,10 @@ class Writer:
         """The tensors that a statement may read, oldest first."""
         self.unread = set()
         self.names = 0
+        self.narrow = [] if differentiable else ["float16", "bfloat16", "int8", "uint8"]
         self.dtypes = ["float32"] * 6
         if self.chance(0.5):
-            self.dtypes += ["float64", "int32", "int64", "bool"]
-            self.dtypes += [] if differentiable else ["float16", "bfloat16", "int8", "uint8"]
+            self.dtypes += ["float64", "int32", "int64", "bool", *self.narrow]
         if self.chance(0.12):
             self.dtypes = [self.choice(["float64"] if differentiable else FLOATS + INTEGERS)]
         # Each program favours a few kinds of statement, so that rare combinations come up often.
@@ -223,7 +223,7 @@ class Writer:
         self.define(test if self.chance(0.3) else f"ops.where({test}, {x}, {self.operand(x)})")
 
     def cast(self):
-        self.define(f"{self.tensor()}.astype({spelled(self.choice([*self.dtypes, 'int32']))})")
+        self.define(f"{self.tensor()}.astype({spelled(self.choice([*self.dtypes, *self.narrow, 'int32']))})")
 
     def constant(self):
         x = self.ranked()

@@ -78,6 +78,15 @@ def test_a_damaged_argument_is_found(monkeypatch):
     assert _difference(_PRODUCT).kind == "jit state value"
 
 
+def test_a_write_beyond_a_result_is_found(monkeypatch):
+    def overrun(operands, outputs):
+        if len(outputs) > 1:
+            np.lib.stride_tricks.as_strided(outputs[0], (outputs[0].size + 1,), (4,))[-1] = 0
+
+    _tamper(monkeypatch, overrun)
+    assert _difference(_PRODUCT).kind == "stray write"
+
+
 @pytest.mark.parametrize("order", [1, 2])
 def test_a_gradient_rule_that_is_wrong_in_both_modes_is_found(monkeypatch, order):
     program = replace(_PRODUCT, body="return [x1.permute((1, 0)) * x1.permute((1, 0))]", order=order)
