@@ -7,6 +7,7 @@ from mycena.autodiff.pausing import _no_grad
 from mycena.autodiff.recomputation import *
 from mycena.autodiff.transforms import *
 from mycena.autodiff.vectorising import *
+from mycena.capture.generality import mutable
 from mycena.capture.jit import jit
 from mycena.common.dtype import *
 from mycena.common.parameter import *
@@ -16,5 +17,12 @@ from mycena.context import *
 
 __version__ = "0.1.0"
 
+# `common` lies below these, so it cannot import them itself.
+vars(common).update(
+    {
+        name: globals()[name]
+        for name in ("Parameter", "ParameterTuple", "Tensor", "get_seed", "mutable", "set_seed")
+    }
+)
 _attachments.attach()
 aliases.install()

@@ -66,6 +66,4 @@ def test_everything_compiles_for_aarch64(monkeypatch):
     assert re.search(r"fmla\s+v\d+\.4s", text)
     called, defined = (set(re.findall(pattern, text, re.M)) for pattern in (r"\bbl\s+(\w+)", r"^(\w+):"))
     assert called - defined <= {"memcpy", "memset"}
-    # llvmlite can parse inline assembly only for the host, so the spin hint is left out.
-    driver = driver_module(target).replace(f'call void asm sideeffect "{target.spin_hint}", ""()', "")
-    assert "python_entry:" in Engine(target).assembly(driver)
+    assert "python_entry:" in Engine(target).assembly(driver_module(target))

@@ -22,6 +22,12 @@ from mycena.ops import core
 from mycena.ops.core import Slab
 
 _WIDEST_SUM = 8
+ACCUMULATORS: dict[str, Definition] = {}
+"""How to add two gradients, for the kinds of dtype that are not numbers."""
+
+
+class Interpreted(Definition):
+    """An operator with no pullback: a reverse pass calls its attribute `backward`, which is Python."""
 
 
 @contextmanager
@@ -36,7 +42,10 @@ def watched(tape: Tape, tensor: Tensor) -> Tensor:
     data = core.alias.apply([current(tensor)], {})[0]
     if data.type.dtype.is_float or data.type.dtype.is_integer:
         tape.tracked.add(data)
-    return wrap(data)
+    alias = wrap(data)
+    if tracer := modes.state.mode.tracer:
+        tracer.lay_out_as(alias, tensor)
+    return alias
 
 
 def backward(
@@ -70,6 +79,8 @@ def _step(
     record: Record, gradients: list[Tensor | None], needed: tuple[bool, ...]
 ) -> Sequence[Tensor | Slab | None]:
     definition, count = record.definition, len(record.inputs)
+    if isinstance(definition, Interpreted):
+        return record.attributes["backward"](gradients, list(map(wrap, record.saved)), needed)
     saved = [wrap(data) for data in (record.saved if definition.rule else record.saved[:count])]
     if definition.rule and definition.view and definition is not core.broadcast:
         # The way back through a view is another view, which costs no kernel.
@@ -90,22 +101,26 @@ def _pullback(definition: Definition, needed: tuple[bool, ...], present: tuple[b
         gradients = tuple(next(given) if here else None for here in present)
         if definition.rule is None:
             assert isinstance(definition.operator, Composite), f"{definition.operator} has no gradient rule"
-            results = _differentiate(
+            results = differentiated(
                 functools.partial(definition.operator.body, **attributes), inputs, needed, gradients
             )
         else:
             outputs = operands[len(needed) : len(needed) + len(present)]
             arguments = (gradients, outputs) if len(present) > 1 else (gradients[0], outputs[0])
-            results = definition.rule(*arguments, *inputs, **attributes)
+            results = definition.rule(
+                *arguments, *inputs, **attributes, **({"needed": needed} if definition.is_selective else {})
+            )
         results = results if isinstance(results, tuple | list) else [results]
         return tuple(
             _fitted(result, x) for result, x, need in zip(results, inputs, needed, strict=True) if need
         )
 
-    return Definition(Composite(f"{definition.operator.name}_grad", body))
+    operator = Composite(f"{definition.operator.name}_grad", body)
+    operator.is_generic = definition.operator.is_generic
+    return Definition(operator)
 
 
-def _differentiate(
+def differentiated(
     function: Callable[..., Any],
     inputs: Sequence[Tensor],
     needed: Sequence[bool],
@@ -140,7 +155,9 @@ def _fitted(gradient: Tensor | None, x: Tensor) -> Tensor:
 @composite
 def _accumulate(*parts: Tensor) -> Tensor:
     wide = [core.converted(part, widened(part.dtype)) for part in parts]
-    return core.converted(functools.reduce(core.add, wide), parts[0].dtype)
+    return core.converted(
+        functools.reduce(ACCUMULATORS.get(wide[0].dtype.kind, core.add), wide), parts[0].dtype
+    )
 
 
 def _summed(parts: list[Tensor | Slab]) -> Tensor:

@@ -52,9 +52,7 @@ class Frame:
         wraps = negative and operands[0].dtype.kind == "signed"
         position = select(given < 0, given + bound, given) if wraps else given
         outside = position.bitcast(uint64) >= bound.bitcast(uint64)
-        failed = outside
-        for mask in (*operands[1:], active):
-            failed = failed if mask is None else failed & mask
+        failed = outside if active is None else outside & active
 
         def report() -> None:
             offender = given.lane(0)

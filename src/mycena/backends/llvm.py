@@ -321,6 +321,9 @@ class Pointer:
             self.function.write(f"store {value}, {self}, align {self.dtype.itemsize}")
         elif value.lanes == 1:
             self.function.when(mask, lambda: self.store(value))
+        elif mask.text == self.function.first_lane_only(value.lanes).text:
+            # LLVM 22 makes this a scalar store itself, but on AVX-512 forgets any narrowing that precedes it.
+            self.store(value.lane(0))
         else:
             name = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
             self.function.perform(name, [value, self, mask.spread(value.lanes)])
@@ -429,6 +432,9 @@ class Function:
             return self.constant(0, dtype)
         numbers = ", ".join(f"{type_text(dtype)} {lane}" for lane in range(lanes))
         return Value(self, dtype, lanes, f"<{numbers}>")
+
+    def first_lane_only(self, lanes: int) -> Value:
+        return Value(self, bool_, lanes, f"<i1 true{', i1 false' * (lanes - 1)}>")
 
     def pointer(self, address: Value, dtype: DType) -> Pointer:
         return Pointer(self, self.pure(f"inttoptr {address} to ptr", int64).text, dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
 import importlib
 import inspect
@@ -11,29 +10,33 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from mycena.capture import trust
+from mycena.capture import constructs, trust
+from mycena.capture.generality import Generaliser
 from mycena.capture.observer import ABSENT, Observer, Slot
-from mycena.capture.rewriting import UnreadableSourceError, rewritten_code
+from mycena.capture.overrides import OVERRIDES
+from mycena.capture.places import read_cell, write_cell
+from mycena.capture.rewriting import UnreadableSourceError, nested_code, rewritten_code
 from mycena.capture.script import Script
 from mycena.common import modes
-from mycena.common.data import Concrete, Handle, wrap
+from mycena.common.data import Handle
 from mycena.common.modes import Observed, refuse_in_capture
 from mycena.common.trees import leaves, map_leaves
-from mycena.ops import core
+from mycena.ir.extents import Polynomial
 
 _HANDLE_FIELDS = frozenset({"_data", "_view", "__class__"})
 # Python calls these without a call in the source. The rest of the special methods are all rewritten.
 _UNTOUCHED_METHODS = frozenset(
-    "__new__ __del__ __hash__ __repr__ __init_subclass__ __class_getitem__ __getattribute__".split()
+    ["__new__", "__del__", "__hash__", "__repr__", "__init_subclass__", "__class_getitem__", "__getattribute__"]
 )
 
 
 class Interceptor:
     """The state of one capture. Captures take turns, since each patches classes while it runs."""
 
-    def __init__(self, script: Script) -> None:
-        self.observer = Observer(script, self.rewrite_class)
+    def __init__(self, script: Script, generaliser: Generaliser) -> None:
+        self.observer = Observer(script, generaliser, self.rewrite_class)
         self._functions: dict[types.FunctionType, Callable[..., Any]] = {}
+        self._rewritten_code: set[int] = set()
         self._classes: set[type] = set()
         self._patches = ExitStack()
 
@@ -83,9 +86,11 @@ class Interceptor:
             return functools.partial(self.callable_for(function.func), *function.args, **function.keywords)
         if not callable(function) or function is super:
             return function
-        if not isinstance(function, type | types.FunctionType) and trust.origin(type(function)) in (
-            "user",
-            "library",
+        call = inspect.getattr_static(type(function), "__call__", None)
+        if (
+            not isinstance(function, type)
+            and isinstance(call, types.FunctionType)
+            and trust.origin(call) != "impure"
         ):
             self.rewrite_class(type(function))
             return function
@@ -94,37 +99,33 @@ class Interceptor:
             name = getattr(function, "__qualname__", type(function).__name__)
             refuse_in_capture(f"{name}() may give a different result each time, or change something outside.")
         if origin == "pure":
-            is_builtin = isinstance(function, types.BuiltinFunctionType) and function.__self__ is builtins
-            return (_BUILTINS.get(function.__name__) if is_builtin else None) or functools.partial(
-                self._call_pure, function
-            )
+            is_builtin = isinstance(function, types.BuiltinFunctionType | type) and function in _BUILTINS
+            return _BUILTINS[function] if is_builtin else functools.partial(self._call_pure, function)
         if isinstance(function, type):
             self.rewrite_class(function)
-        return (
-            self._rewrite(function)
-            if origin == "user" and isinstance(function, types.FunctionType)
-            else function
-        )
+        if not isinstance(function, types.FunctionType) or not (
+            origin == "user" or function in modes.rewritable_functions
+        ):
+            return function
+        rewritten, flow = self._rewrite(function), constructs.active_flow()
+        return functools.partial(flow.call, rewritten) if flow and flow.is_recursive(rewritten) else rewritten
 
     def _call_pure(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         """Such a function may call those that it is given, as `map` does, or read an object's every field."""
 
+        name = getattr(function, "__name__", "")
+
         def prepared(argument: Any) -> Any:
-            if isinstance(
-                argument,
-                types.FunctionType | types.MethodType | types.BuiltinFunctionType | functools.partial,
-            ):
-                return (
-                    argument
-                    if getattr(function, "__name__", "") in _INSPECTORS
-                    else self.callable_for(argument)
-                )
-            if (
-                getattr(function, "__name__", "") in _READERS
-                and self.observer.is_outside(argument)
-                and hasattr(argument, "__dict__")
-            ):
-                self.observer.read_attribute(argument, "__dict__", vars(argument))
+            if isinstance(argument, _FUNCTIONS):
+                return argument if name in _INSPECTORS else self.callable_for(argument)
+            if name in _READERS:
+                self.observer.read_fields(argument)
+            if name in _HASHERS or isinstance(getattr(function, "__self__", None), dict | set | frozenset):
+                # Looking a symbolic extent up means looking up its value.
+                if any(isinstance(leaf, Polynomial) for leaf in leaves(argument)):
+                    return map_leaves(
+                        lambda leaf: int(leaf) if isinstance(leaf, Polynomial) else leaf, argument
+                    )
             return argument
 
         target = getattr(function, "__wrapped__", None)
@@ -149,7 +150,7 @@ class Interceptor:
 
     def _rewrite(self, function: types.FunctionType) -> Callable[..., Any]:
         code = function.__code__
-        if any(isinstance(constant, _Hooks) and constant.interceptor is self for constant in code.co_consts):
+        if id(code) in self._rewritten_code:
             return function  # It was defined inside rewritten code.
         if function not in self._functions:
             try:
@@ -177,13 +178,17 @@ class Interceptor:
             rewritten.__kwdefaults__ = function.__kwdefaults__
             self.observer.observe(self.observer.script.constant(function), function, function.__name__)
             self._functions[function] = rewritten
+            if code is not function.__code__:
+                self._rewritten_code.update(map(id, nested_code(code)))
         return self._functions[function]
 
 
 _INSPECTORS = frozenset(
-    "isinstance callable type id signature getfullargspec isfunction ismethod append repr str".split()
+    ["isinstance", "callable", "type", "id", "signature", "getfullargspec", "isfunction", "ismethod", "append", "repr", "str"]
 )
-_READERS = frozenset("vars copy deepcopy asdict astuple replace".split())
+_HASHERS = frozenset({"hash", "set", "frozenset", "Counter"})
+_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial)
+_READERS = frozenset(["vars", "copy", "deepcopy", "asdict", "astuple", "replace"])
 _CONTEXT_MANAGER_CODE = contextmanager(iter).__code__  # type: ignore[arg-type]
 
 
@@ -222,10 +227,13 @@ def _noted_read(owner: Any, name: str, read: Callable[[Any, str], Any], appendin
     ):
         return read(owner, name)
     observer = interceptor.observer
-    if (id(owner), name) not in observer.slots and _quietly(observer, _is_computed, owner, name):
+    with observer.quiet():
+        computed = (id(owner), name) not in observer.slots and _is_computed(owner, name)
+    if computed:
         return read(owner, name)
     try:
-        value = _quietly(observer, read, owner, name)
+        with observer.quiet():
+            value = read(owner, name)
     except AttributeError:
         observer.read_attribute(owner, name, ABSENT)
         raise
@@ -234,16 +242,9 @@ def _noted_read(owner: Any, name: str, read: Callable[[Any, str], Any], appendin
         refuse_in_capture(f"The attribute '{name}' was added to a tensor, where it cannot be guarded.")
     is_fixed = is_own_method and trust.origin(getattr(value, "__func__", value)) != "user"
     if not is_fixed and not (id(owner) in observer.watched and not hasattr(owner, "__dict__")):
-        observer.read_attribute(owner, name, value, appending=appending)
+        # Library code, which comes by way of Observed, may need real numbers and not stand-ins.
+        return observer.read_attribute(owner, name, value, appending=appending, exact=read is not getattr)
     return value
-
-
-def _quietly(observer: Observer, function: Callable[..., Any], *arguments: Any) -> Any:
-    observer.busy = True
-    try:
-        return function(*arguments)
-    finally:
-        observer.busy = False
 
 
 def _noted_write(owner: Any, name: str, write: Callable[[], None]) -> None:
@@ -261,7 +262,8 @@ def _noted_write(owner: Any, name: str, write: Callable[[], None]) -> None:
     if id(owner) in observer.varying or (id(owner) in observer.watched and not isinstance(owner, Observed)):
         refuse_in_capture(f"The attribute '{name}' is set on a tensor or a container from outside.")
     observer.attribute_slot(owner, name).written = True
-    return _quietly(observer, write)  # type: ignore[no-any-return]
+    with observer.quiet():
+        return write()
 
 
 def _read_observed(owner: Any, name: str) -> Any:
@@ -313,47 +315,12 @@ def _delattr(owner: Any, name: str) -> None:
     _noted_write(owner, name, lambda: delattr(owner, name))
 
 
-def _print(*objects: Any, **options: Any) -> None:
-    """Printing happens when the graph runs, in its place among the other effects."""
-    tensors = [leaf for leaf in leaves(objects) if isinstance(leaf, Handle)]
-    fixed = map_leaves(
-        lambda leaf: leaf if isinstance(leaf, Handle | str | int | float | None) else _Printed(leaf), objects
-    )
-
-    def show(*arrays: Any) -> None:
-        values = iter(arrays)
-        print(
-            *map_leaves(
-                lambda leaf: wrap(Concrete.of(next(values))) if isinstance(leaf, Handle) else leaf, fixed
-            ),
-            **options,
-        )
-
-    core.host_call(*tensors, function=show, results=())
-
-
-class _Printed:
-    """An object as it printed at the time."""
-
-    def __init__(self, thing: Any) -> None:
-        interceptor = _active()
-        if interceptor and interceptor.observer.is_outside(thing) and hasattr(thing, "__dict__"):
-            interceptor.observer.read_attribute(thing, "__dict__", vars(thing))
-        self.texts = str(thing), repr(thing)
-
-    def __str__(self) -> str:
-        return self.texts[0]
-
-    def __repr__(self) -> str:
-        return self.texts[1]
-
-
-_BUILTINS: dict[str, Callable[..., Any]] = {
-    "getattr": _getattr,
-    "hasattr": lambda owner, name: _getattr(owner, name, ABSENT) is not ABSENT,
-    "setattr": _setattr,
-    "delattr": _delattr,
-    "print": _print,
+_BUILTINS: dict[Any, Callable[..., Any]] = {
+    getattr: _getattr,
+    hasattr: lambda owner, name: _getattr(owner, name, ABSENT) is not ABSENT,
+    setattr: _setattr,
+    delattr: _delattr,
+    **OVERRIDES,
 }
 
 
@@ -365,37 +332,41 @@ class _Hooks:
         self._globals = function.__globals__
         self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
 
-    def _place(self, name: str) -> tuple[Slot, str]:
+    def _slot(self, name: str) -> Slot:
         observer, cell, scope = self.interceptor.observer, self._cells.get(name), self._globals
-        script = observer.script
-        if cell is not None:
-            return observer.attribute_slot(
-                cell, "cell_contents"
-            ), f"getattr({script.constant(cell)}, 'cell_contents', {script.constant(ABSENT)})"
-        if (id(scope), name) not in observer.slots:
-            read = functools.partial(scope.get, name, ABSENT)
-            observer.slots[id(scope), name] = Slot(read, functools.partial(_set_global, scope, name), read())
-        return observer.slots[
-            id(scope), name
-        ], f"{script.constant(scope)}.get({script.constant(name)}, {script.constant(ABSENT)})"
+        constant = observer.script.constant
+        key = (id(scope), name) if cell is None else (id(cell), "cell_contents")
+        if key not in observer.slots:
+            if cell is None:
+                read, write = (
+                    functools.partial(scope.get, name, ABSENT),
+                    functools.partial(_set_global, scope, name),
+                )
+                path = f"{constant(scope)}.get({constant(name)}, {constant(ABSENT)})"
+            else:
+                read, write = functools.partial(read_cell, cell), functools.partial(write_cell, cell)
+                path = f"{constant(cell)}.cell_contents" if read() is not ABSENT else f"{constant(read)}()"
+            observer.slots[key] = Slot(key, path, name, read, write, read())
+        return observer.slots[key]
 
     def outer(self, name: str, value: Any, appending: bool) -> Any:
-        if _active() is self.interceptor:
-            slot, path = self._place(name)
-            # Otherwise it is a builtin, or a nested function's own variable of the same name.
-            if slot.read() is value:
-                self.interceptor.observer.read_slot(slot, path, value, name, appending=appending)
+        # If it is not the slot's value, it is a builtin, or a nested function's own variable of that name.
+        if _active() is self.interceptor and (slot := self._slot(name)).read() is value:
+            return self.interceptor.observer.read_slot(slot, value, appending=appending)
         return value
 
     def assigns(self, name: str) -> None:
-        """A `global` or `nonlocal` statement. The variable may be read without a load, by `+=`."""
+        """A `global` or `nonlocal` statement. Whether it is followed by a store shows only at the end."""
         if _active() is self.interceptor:
-            slot, path = self._place(name)
-            self.interceptor.observer.read_slot(slot, path, slot.read(), name)
+            slot = self._slot(name)
+            self.interceptor.observer.depend_on(slot)
             slot.written = True
 
     def imported(self, module: str, name: str) -> None:
         _getattr(importlib.import_module(module, self._globals.get("__package__")), name, None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(constructs, name)
 
     def callee(self, function: Any) -> Any:
         interceptor = _active()

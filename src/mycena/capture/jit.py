@@ -8,12 +8,15 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from mycena.autodiff import control  # noqa: F401  (It gives branches and loops their gradients.)
+from mycena.capture.generality import History
 from mycena.capture.script import MISS
 from mycena.capture.specialisation import EAGER, Specialisation, specialise
+from mycena.capture.statements import is_body
 from mycena.common import modes
 from mycena.common.errors import CaptureError, bad_call
 from mycena.context import GRAPH_MODE, settings
-from mycena.ir.source import user_source
+from mycena.ir.source import PACKAGE_FOLDER, user_source
 from mycena.runtime.engine import compile_lock
 
 MOST_SPECIALISATIONS = 32
@@ -29,7 +32,14 @@ class _Cache:
 
     def __init__(self) -> None:
         self.specialisations: list[Specialisation] = []
+        self.history = History()
         self.warned = False
+
+    def _add(self, specialisation: Specialisation) -> None:
+        # Exact ones go first, since they are quicker where a general one would also do.
+        self.specialisations = sorted(
+            [specialisation, *self.specialisations], key=lambda each: each.is_general
+        )
 
     def call(
         self,
@@ -57,7 +67,7 @@ class _Cache:
         specialisation = None
         if len(self.specialisations) < MOST_SPECIALISATIONS:
             with compile_lock:
-                specialisation = specialise(function, arguments, keywords)
+                specialisation = specialise(function, arguments, keywords, self.history)
             refusal = specialisation.refusal
         else:
             changed = self.specialisations[0].script.first_failure(arguments, keywords)
@@ -65,19 +75,32 @@ class _Cache:
                 f"It has been compiled {MOST_SPECIALISATIONS} times, and now {changed} changed."
             )
         if specialisation is not None and refusal is None:
-            self.specialisations = [specialisation, *self.specialisations]
+            self._add(specialisation)
             result = specialisation.call(arguments, keywords)
             return function(*arguments, **keywords) if result is EAGER or result is MISS else result
         if fullgraph:
             assert refusal is not None
-            raise refusal
+            raise refusal.with_traceback(_users_part(refusal.__traceback__))
         result = function(*arguments, **keywords)
         if specialisation is not None:
-            self.specialisations = [specialisation, *self.specialisations]
+            self._add(specialisation)
         if not self.warned:
             self.warned = True
             _warn(function, refusal)
         return result
+
+
+def _users_part(traceback: types.TracebackType | None) -> types.TracebackType | None:
+    """A traceback from capture as it would have been eagerly, without the frames that tracing adds."""
+    entries: list[types.TracebackType] = []
+    while traceback is not None:
+        code = traceback.tb_frame.f_code
+        if not code.co_filename.startswith(PACKAGE_FOLDER):
+            entries[len(entries) - is_body(code) :] = [traceback]
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = types.TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
 
 
 def _warn(function: Callable[..., Any], refusal: Exception | None) -> None:

@@ -11,18 +11,21 @@ import enum
 import functools
 import keyword
 import types
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Hashable, Iterator, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mycena.capture import trust
+from mycena.capture.generality import Generaliser
 from mycena.capture.script import Script, same_array, same_items
 from mycena.common.data import Handle, memory_owner
 from mycena.common.modes import Observed, refuse_in_capture
 
 ABSENT: Any = object()
+ARGUMENTS = "arguments"
 CONSTANTS = (int, float, complex, str, bytes, np.generic, range, frozenset)
 _CONTAINERS = (list, dict, set)
 _MOST_ITEMS = 256
@@ -33,12 +36,17 @@ _MOST_ITEMS = 256
 class Slot:
     """A place outside the function that holds one value: an attribute, a global or a closure's cell."""
 
+    key: Hashable
+    path: str
+    description: str
     read: Callable[[], Any]
     write: Callable[[Any], None]
     """Given ABSENT, it deletes."""
     initial: Any
     guarded: bool = False
     written: bool = False
+    stand_in: Any = None
+    """What rewritten code gets for `initial`, once that is guarded."""
 
 
 @dataclass
@@ -47,23 +55,24 @@ class Watched:
 
     container: Any
     path: str
+    description: str
+    original: Any
     initial: Any
+    """As `original`, but with any stand-ins that were put in the container for the time of the capture."""
     guarded: bool = False
     """False for a list that has only been appended to, whose contents do not matter."""
 
-    @property
-    def changed(self) -> bool:
-        if isinstance(self.container, np.ndarray):
-            return not same_array(self.container, self.initial)
-        if isinstance(self.container, dict) and not same_items(
-            self.container.values(), self.initial.values()
-        ):
-            return True
-        return (
-            self.container != self.initial
-            if isinstance(self.container, set)
-            else not same_items(self.container, self.initial)
-        )
+
+def copied(container: Any) -> Any:
+    return next((kind for kind in _CONTAINERS if isinstance(container, kind)), np.array)(container)
+
+
+def unchanged_contents(first: Any, second: Any) -> bool:
+    if isinstance(first, dict):
+        return list(first) == list(second) and same_items(first.values(), second.values())
+    if isinstance(first, np.ndarray):
+        return same_array(first, second)
+    return first == second if isinstance(first, set) else same_items(first, second)
 
 
 def refill(container: Any, contents: Any) -> None:
@@ -79,8 +88,10 @@ def _attribute_writer(owner: Any, name: str) -> Callable[[Any], None]:
 
 
 class Observer:
-    def __init__(self, script: Script, on_class: Callable[[type], None]) -> None:
+    def __init__(self, script: Script, generaliser: Generaliser, on_class: Callable[[type], None]) -> None:
         self.script = script
+        self.generaliser = generaliser
+        self.generality = generaliser.history.generality
         self.paths: dict[int, str] = {}
         """For each object from outside, by id, an expression that gives it at the next call."""
         self.varying: set[int] = set()
@@ -93,6 +104,17 @@ class Observer:
         """Set while the observer itself reads, or while a write that it has already noted is under way."""
         self._on_class = on_class
         self._alive: list[object] = []
+        self._stand_ins: dict[int, Any] = {}
+        self._open: Hashable = None
+        """While observing something that may be generalised: which slot or argument it came from."""
+
+    @contextmanager
+    def quiet(self) -> Iterator[None]:
+        busy, self.busy = self.busy, True
+        try:
+            yield
+        finally:
+            self.busy = busy
 
     def is_outside(self, thing: Any) -> bool:
         if isinstance(thing, types.ModuleType):
@@ -102,107 +124,164 @@ class Observer:
     # Slots
 
     def attribute_slot(self, owner: Any, name: str) -> Slot:
-        key = id(owner), name
+        key, constant = (id(owner), name), self.script.constant
         if key not in self.slots:
-            self._alive.append(owner)
             read = functools.partial(getattr, owner, name, ABSENT)
-            self.busy, busy = True, self.busy
-            try:
-                self.slots[key] = Slot(read, _attribute_writer(owner, name), read())
-            finally:
-                self.busy = busy
+            with self.quiet():
+                initial = read()
+            holder = self.paths.get(id(owner)) or constant(owner)
+            plain = (
+                name.isidentifier()
+                and name.isascii()
+                and initial is not ABSENT
+                and not keyword.iskeyword(name)
+            )
+            path = f"{holder}.{name}" if plain else f"getattr({holder}, {constant(name)}, {constant(ABSENT)})"
+            label = owner.__name__ if isinstance(owner, type | types.ModuleType) else type(owner).__name__
+            self.slots[key] = Slot(
+                key, path, f"{label}.{name}", read, _attribute_writer(owner, name), initial
+            )
         return self.slots[key]
 
-    def read_attribute(self, owner: Any, name: str, value: Any, *, appending: bool = False) -> None:
+    def read_attribute(
+        self, owner: Any, name: str, value: Any, *, appending: bool = False, exact: bool = True
+    ) -> Any:
         """Note that `owner.name` was `value`, which may be ABSENT."""
-        slot = self.attribute_slot(owner, name)
-        holder = self.paths.get(id(owner)) or self.script.constant(owner)
-        plain = name.isidentifier() and name.isascii() and value is not ABSENT and not keyword.iskeyword(name)
-        path = (
-            f"{holder}.{name}"
-            if plain
-            else f"getattr({holder}, {self.script.constant(name)}, {self.script.constant(ABSENT)})"
-        )
-        label = getattr(owner, "__name__", None) if isinstance(owner, type | types.ModuleType) else None
-        self.read_slot(slot, path, value, f"{label or type(owner).__name__}.{name}", appending=appending)
+        return self.read_slot(self.attribute_slot(owner, name), value, appending=appending, exact=exact)
 
-    def read_slot(
-        self, slot: Slot, path: str, value: Any, description: str, *, appending: bool = False
-    ) -> None:
-        if not slot.guarded and not slot.written:
+    def read_fields(self, thing: Any) -> None:
+        """Note that something unseen may have read any of an object's attributes."""
+        if self.is_outside(thing) and not isinstance(thing, Handle) and hasattr(thing, "__dict__"):
+            self.read_attribute(thing, "__dict__", vars(thing))
+
+    def read_slot(self, slot: Slot, value: Any, *, appending: bool = False, exact: bool = False) -> Any:
+        """Gives the value, or unless it must be `exact` a stand-in for it."""
+        if slot.written and value is not slot.initial:
+            return value
+        self.depend_on(slot, appending=appending, exact=exact)
+        if not appending and id(value) in self.watched:
+            self._guard_contents(self.watched[id(value)])
+        if slot.stand_in is slot.initial:
+            return value
+        if exact:
+            self.observe(slot.path, value, slot.description)
+        return value if exact else slot.stand_in
+
+    def depend_on(self, slot: Slot, *, appending: bool = False, exact: bool = False) -> None:
+        if not slot.guarded:
             slot.guarded = True
-            self.observe(path, value, description, appending=appending)
-        elif not appending and id(value) in self.watched:
-            self._guard_contents(self.watched[id(value)], description)
+            slot.stand_in = self.observe(
+                slot.path,
+                slot.initial,
+                slot.description,
+                appending=appending,
+                key=None if exact else slot.key,
+            )
 
     # Guards
 
-    def observe(self, path: str, value: Any, description: str, *, appending: bool = False) -> None:
-        """Guard that `path` gives `value` again, or something that compiles to the same graph."""
-        self.busy, busy = True, self.busy
-        try:
-            self._observe(path, value, description, appending)
-        finally:
-            self.busy = busy
+    def observe(
+        self, path: str, value: Any, description: str, *, appending: bool = False, key: Hashable = None
+    ) -> Any:
+        """Guard that `path` gives `value` again, or something that compiles to the same graph.
 
-    def _observe(self, path: str, value: Any, description: str, appending: bool = False) -> None:
+        With a `key` that names the place across calls, what has varied there is replaced in the result.
+        """
+        outer, self._open = self._open, key
+        try:
+            with self.quiet():
+                return self._observe(path, value, description, appending)
+        finally:
+            self._open = outer
+
+    def _observe(self, path: str, value: Any, description: str, appending: bool = False) -> Any:
         script, kind = self.script, type(value)
         if value is None or kind is bool or value is ABSENT or isinstance(value, enum.Enum):
             script.require(f"{path} is {script.constant(value)}", description)
         elif isinstance(value, CONSTANTS):
+            if self._open and (
+                found := self.generaliser.number(path, value, (self._open, description), description)
+            ):
+                return self._adopt(*found)
             known = script.constant(value)
             script.require(f"{path} is {known} or same_constant({path}, {known})", description)
         elif isinstance(value, types.MethodType | types.BuiltinMethodType | slice):
             script.require(f"{path} == {script.constant(value)}", description)
             if isinstance(value, types.MethodType):
-                self._observe(script.constant(value.__self__), value.__self__, description)
+                self.observe(script.constant(value.__self__), value.__self__, description)
         elif id(value) in self.paths:
             if path != self.paths[id(value)]:
                 script.require(f"{path} is {self.paths[id(value)]}", description)
             if id(value) in self.watched and not appending:
-                self._guard_contents(self.watched[id(value)], description)
+                self._guard_contents(self.watched[id(value)])
+            if id(value) in self._stand_ins and not self._open:
+                refuse_in_capture(f"{description} has a varying shape, and is also used where it cannot.")
+            return self._stand_ins.get(id(value), value)
         elif isinstance(value, (tuple, np.ndarray, *_CONTAINERS)) or (
             isinstance(value, Handle) and not isinstance(value, Observed)
         ):
-            self._observe_by_contents(script.fetch(path, description), value, description, appending)
+            name = script.fetch(path, description)
+            script.require(f"type({name}) is {script.constant(kind)}", f"the type of {description}")
+            self._alive.append(value)
+            return (
+                self._observe_tensor(name, value, description)
+                if isinstance(value, Handle)
+                else self._observe_container(name, value, description, appending)
+            )
         else:
             if path != script.constant(value):
                 script.require(f"{path} is {script.constant(value)}", description)
             self.paths[id(value)] = script.constant(value)
+            outer, self._open = self._open, None
             self._observe_object(value, description)
+            self._open = outer
+        return value
 
-    def _observe_by_contents(self, name: str, value: Any, description: str, appending: bool) -> None:
-        script = self.script
-        self._alive.append(value)
-        script.require(f"type({name}) is {script.constant(type(value))}", f"the type of {description}")
+    def _adopt(self, handle: Handle, name: str) -> Handle:
+        self._alive.append(handle)
+        self.paths[id(handle)] = name
+        self.varying.add(id(handle))
+        return handle
+
+    def _observe_tensor(self, name: str, tensor: Handle, description: str) -> Handle:
+        self._adopt(tensor, name)
+        stand_in = (
+            self.generaliser.tensor(name, tensor, (self._open, description), description)
+            if self._open
+            else None
+        )
+        if stand_in is not None:
+            self._stand_ins[id(tensor)] = self._adopt(stand_in, name)
+            return stand_in
+        signature = self.script.constant(getattr(tensor._data, "signature", None))
+        self.script.require(
+            f"{name}._data.signature is {signature}", f"the shape, dtype or layout of {description}"
+        )
+        return tensor
+
+    def _observe_container(self, name: str, value: Any, description: str, appending: bool) -> Any:
         if isinstance(value, tuple):
-            self._guard_items(name, value, description)
-            return
+            if type(value) is not tuple and not hasattr(value, "_make"):
+                self._open = None
+            items = self._guard_items(name, value, description)
+            return value if same_items(value, items) else getattr(value, "_make", tuple)(items)
         self.paths[id(value)] = name
-        if isinstance(value, Handle):
-            self.varying.add(id(value))
-            signature = script.constant(getattr(value._data, "signature", None))
-            script.require(
-                f"{name}._data.signature is {signature}", f"the shape, dtype or layout of {description}"
-            )
-            return
         self._on_class(type(value))
         if isinstance(value, np.ndarray):
             self.array_owners.add(id(memory_owner(value)))
-        initial = (
-            value.copy()
-            if isinstance(value, np.ndarray)
-            else next(kind for kind in _CONTAINERS if isinstance(value, kind))(value)
-        )
-        watched = self.watched[id(value)] = Watched(value, name, initial)
+        contents = copied(value)
+        watched = self.watched[id(value)] = Watched(value, name, description, contents, contents)
         if not (appending and type(value) is list):
-            self._guard_contents(watched, description)
+            self._guard_contents(watched)
+        return value
 
-    def _guard_contents(self, watched: Watched, description: str) -> None:
+    def _guard_contents(self, watched: Watched) -> None:
         if watched.guarded:
             return
         watched.guarded = True
-        script, name, initial = self.script, watched.path, watched.initial
+        script, name, initial, description = self.script, watched.path, watched.initial, watched.description
+        # Stand-ins go into the container itself, which is only safe if it was passed for this call.
+        outer, self._open = self._open, self._open if self._open == ARGUMENTS else None
         if isinstance(initial, np.ndarray):
             script.require(
                 f"same_array({name}, {script.constant(initial)})", f"the contents of {description}"
@@ -212,25 +291,36 @@ class Observer:
         elif isinstance(initial, dict):
             script.require(f"list({name}) == {script.constant(list(initial))}", f"the keys of {description}")
             values = script.fetch(f"list({name}.values())", description)
-            self._guard_items(values, list(initial.values()), description, list(initial))
+            watched.initial = dict(
+                zip(initial, self._guard_items(values, list(initial.values()), description, list(initial)))
+            )
         else:
-            self._guard_items(name, initial, description)
+            watched.initial = self._guard_items(name, initial, description)
+        if self._open and not unchanged_contents(initial, watched.initial):
+            refill(watched.container, watched.initial)
+        self._open = outer
 
-    def _guard_items(self, name: str, items: Any, description: str, keys: list[Any] | None = None) -> None:
+    def _guard_items(
+        self, name: str, items: Any, description: str, keys: list[Any] | None = None
+    ) -> list[Any]:
         script = self.script
         swept = len(items) > _MOST_ITEMS or (
             len(items) > 4 and all(isinstance(item, Observed) for item in items)
         )
-        script.require(
+        test = (
             f"same_items({name}, {script.constant(tuple(items))})"
             if swept
-            else f"len({name}) == {len(items)}",
-            f"the items of {description}",
+            else f"len({name}) == {len(items)}"
         )
+        script.require(test, f"the items of {description}")
+        result = list(items)
         for position, item in enumerate(items):
             if not (swept and isinstance(item, CONSTANTS)):
                 label = f"{description}[{position if keys is None else repr(keys[position])}]"
-                self._observe(script.constant(item) if swept else f"{name}[{position}]", item, label)
+                result[position] = self._observe(
+                    script.constant(item) if swept else f"{name}[{position}]", item, label
+                )
+        return result
 
     def _observe_object(self, value: Any, description: str) -> None:
         kind = type(value)
@@ -261,11 +351,14 @@ class Observer:
         self.busy = True
         slots = [(slot, slot.read()) for slot in self.slots.values() if slot.written]
         containers = [
-            (watched, watched.container.copy()) for watched in self.watched.values() if watched.changed
+            (each, copied(each.container))
+            for each in self.watched.values()
+            if not unchanged_contents(each.container, each.initial)
         ]
         for slot, value in slots:
             if value is not slot.initial:
                 slot.write(slot.initial)
-        for watched, _ in containers:
-            refill(watched.container, watched.initial)
+        for watched in self.watched.values():
+            if not unchanged_contents(watched.container, watched.original):
+                refill(watched.container, watched.original)
         return slots, containers

@@ -10,19 +10,15 @@ from typing import Any
 import numpy as np
 
 from mycena.capture import trust
+from mycena.capture.numbers import Number
 from mycena.capture.observer import ABSENT, CONSTANTS, Observer
-from mycena.capture.tracer import CaptureTracer
-from mycena.common.data import Concrete, Handle
+from mycena.capture.tracer import CaptureTracer, root_of
+from mycena.common.data import Handle
 from mycena.common.dispatch import current, view_of
 from mycena.common.modes import Observed, refuse_in_capture
 from mycena.common.trees import leaves
+from mycena.ir.extents import Polynomial
 from mycena.ir.graph import Value
-
-
-def _root(tensor: Handle) -> Handle:
-    while (view := view_of(tensor)) is not None:
-        tensor = view.base
-    return tensor
 
 
 def _instance(kind: type, fields: dict[str, Any]) -> Any:
@@ -36,13 +32,13 @@ class Rebuilder:
 
     def __init__(self, tracer: CaptureTracer, roots: Iterable[Any]) -> None:
         self.tracer = tracer
-        self.observer: Observer = tracer.interceptor.observer
+        self.observer: Observer = tracer.observer
         self.script = self.observer.script
         self.outputs: list[Value] = []
         self.statements: list[str] = []
         self._names: dict[int, tuple[str, Any]] = {}
         tensors = {id(leaf): leaf for leaf in leaves(list(roots)) if isinstance(leaf, Handle)}
-        self._sharers = Counter(id(_root(tensor)) for tensor in tensors.values())
+        self._sharers = Counter(id(root_of(tensor)) for tensor in tensors.values())
 
     def expression(self, thing: Any) -> str:
         if id(thing) in self.observer.paths:
@@ -58,7 +54,9 @@ class Rebuilder:
     def _build(self, thing: Any) -> str:
         constant, kind = self.script.constant, type(thing)
         if isinstance(thing, Handle):
-            return self._tensor(thing)
+            return self._tensor(thing) + ("._data.array.item()" if isinstance(thing, Number) else "")
+        if isinstance(thing, Polynomial):
+            return f"executable.evaluate({constant(thing)})"
         if isinstance(thing, tuple | list | set):
             items = "".join(f"{self.expression(item)}, " for item in thing)
             return (
@@ -82,8 +80,8 @@ class Rebuilder:
         if (
             immutable
             or (isinstance(thing, Observed) and self.observer.is_outside(thing))
-            or trust.origin(kind) == "library"
-            and not isinstance(thing, Observed)
+            or (trust.origin(kind) == "library"
+            and not isinstance(thing, Observed))
         ):
             return constant(thing)
         if isinstance(thing, types.SimpleNamespace):
@@ -100,12 +98,12 @@ class Rebuilder:
         raise AssertionError
 
     def _tensor(self, tensor: Handle) -> str:
-        view, root = view_of(tensor), _root(tensor)
-        lasting = isinstance(root._data, Concrete) and not self.tracer.reference(root).is_constant
+        view, root = view_of(tensor), root_of(tensor)
+        lasting = self.tracer.outlives_call(root)
         if view is not None and (lasting or self._sharers[id(root)] > 1):
             # It must share memory with something else that the caller can see.
             constant = self.script.constant
-            return f"{constant(view.definition)}({self.expression(view.base)}, **{constant(view.attributes)})"
+            return f"{constant(view.definition)}({self.expression(view.base)}, **{self.expression(view.attributes)})"
         if lasting:
             return self.script.constant(tensor)
         if isinstance(tensor, Observed):

@@ -19,7 +19,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-HOOKS = "<mycena hooks>"
+from mycena.capture.statements import HOOKS, PREFIX, ControlFlow, hook
+
 _TARGET = "<mycena target>"
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
@@ -28,10 +29,6 @@ FunctionNode = ast.FunctionDef | ast.Lambda
 
 class UnreadableSourceError(Exception):
     """A function's source cannot be found, or is no longer what the function was compiled from."""
-
-
-def hook(name: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Attribute(ast.Constant(HOOKS), name, ast.Load()), list(arguments), [])
 
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -71,6 +68,13 @@ class _Reads(ast.NodeTransformer):
         self.generic_visit(node)
         node.func = ast.copy_location(hook("callee", node.func), node.func)
         return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        self.generic_visit(node)
+        if not isinstance(node.target, ast.Name) or node.target.id not in self.outer:
+            return node
+        read = self.visit(ast.copy_location(ast.Name(node.target.id, ast.Load()), node))
+        return [ast.copy_location(ast.Assign([node.target], read), node), node]
 
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> Any:
         names = [name for name in node.names if name in self.outer]
@@ -142,6 +146,16 @@ def _find(statement: ast.stmt, code: types.CodeType) -> FunctionNode | None:
     return candidates[-1] if candidates else None
 
 
+def _spell_out_super(function: FunctionNode) -> None:
+    """A bare `super()` takes the first argument of the function that it is in, which may soon be another."""
+    # Inner functions come later in the walk, and so get to their own calls first.
+    for owner in reversed([node for node in ast.walk(function) if isinstance(node, FunctionNode)]):
+        parameters = owner.args.posonlyargs + owner.args.args
+        for call in ast.walk(owner) if parameters else ():
+            if isinstance(call, ast.Call) and getattr(call.func, "id", None) == "super" and not call.args:
+                call.args = [ast.Name("__class__", ast.Load()), ast.Name(parameters[0].arg, ast.Load())]
+
+
 @functools.lru_cache(maxsize=4096)
 def _rewritten(code: types.CodeType, file: str, text: str) -> types.CodeType:
     flags = code.co_flags & _FUTURE_FLAGS
@@ -157,12 +171,14 @@ def _rewritten(code: types.CodeType, file: str, text: str) -> types.CodeType:
         # A notebook compiles each statement alone, which can give slightly different code.
         if node is None or (code not in known and code not in nested_code(_compiled(module, file, flags))):
             continue
+        _spell_out_super(node)
         reads = _Reads(outer_names(code))
         if isinstance(node, ast.Lambda):
-            node.body = hook("second", ast.Constant(_TARGET), reads.visit(node.body))
+            node.body = hook("second", ast.Constant(_TARGET), ControlFlow().visit(reads.visit(node.body)))
         else:
-            body = reads.visit(ast.Module(node.body, [])).body
-            node.body = [ast.Expr(hook("second", ast.Constant(_TARGET), ast.Constant(None))), *body]
+            node.body = reads.visit(ast.Module(node.body, [])).body
+            ControlFlow().visit(node)
+            node.body.insert(0, ast.Expr(hook("second", ast.Constant(_TARGET), ast.Constant(None))))
         result = _compiled(ast.fix_missing_locations(module), file, flags)
         return next(inner for inner in nested_code(result) if _TARGET in inner.co_consts)
     raise UnreadableSourceError
@@ -173,15 +189,18 @@ def rewritten_code(function: types.FunctionType, hooks: object) -> types.CodeTyp
     file = function.__code__.co_filename
     text = "".join(linecache.getlines(file, function.__globals__))
 
-    def bound(code: types.CodeType) -> types.CodeType:
+    def bound(code: types.CodeType, owner: types.CodeType) -> types.CodeType:
+        # In a traceback, the body of an `if` or a loop should look like the function that it is part of.
+        owner = owner if code.co_name.startswith(PREFIX) else code
         constants = (
-            bound(each)
+            bound(each, owner)
             if isinstance(each, types.CodeType)
             else hooks
             if isinstance(each, str) and each == HOOKS
             else each
             for each in code.co_consts
         )
-        return code.replace(co_consts=tuple(constants))
+        return code.replace(co_consts=tuple(constants), co_name=owner.co_name)
 
-    return bound(_rewritten(function.__code__, file, text))
+    code = _rewritten(function.__code__, file, text)
+    return bound(code, code)

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from mycena.capture.flow import Flow
+from mycena.capture.generality import Generaliser, Generality, History
 from mycena.capture.interception import Interceptor
-from mycena.capture.observer import refill
+from mycena.capture.numbers import Number
+from mycena.capture.observer import ARGUMENTS, refill
 from mycena.capture.results import Rebuilder
 from mycena.capture.script import Script
 from mycena.capture.tracer import CaptureTracer, Reference
 from mycena.common import modes
 from mycena.common.data import Concrete, creation_listeners, memory_owner, signature, wrap
-from mycena.common.dispatch import Composite, Definition, current
+from mycena.common.dispatch import Composite, Definition
 from mycena.common.errors import CaptureError
 from mycena.common.tensor import Tensor
-from mycena.ir.graph import Graph, TensorType, Value
+from mycena.ir.graph import Graph, TensorType
+from mycena.ops.control import applied, as_tuple
 from mycena.ops.mutation import overwrite
 from mycena.passes.state import state_to_values
 from mycena.runtime.program import Program
+
+_MOST_BINDINGS = 256
 
 EAGER: Any = object()
 """What a specialisation gives when its guards hold but the call must be made eagerly."""
@@ -36,49 +43,68 @@ class Specialisation:
     program: Program | None = None
     refusal: Exception | None = None
     """Why there is no program."""
+    is_general: bool = False
 
 
 def specialise(
-    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any], history: History
 ) -> Specialisation:
     """Capture and compile a call. Nothing that the function would change is changed yet."""
-    script = Script()
-    tracer = CaptureTracer(Interceptor(script))
+    generality = history.generality
+    while True:
+        specialisation, could_differ = _attempt(function, arguments, keywords, history)
+        if specialisation.refusal is None:
+            return specialisation
+        if not could_differ or history.generality == Generality.NOTHING:
+            history.generality = generality
+            return specialisation
+        history.generality = Generality(history.generality - 1)
+
+
+def _attempt(
+    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any], history: History
+) -> tuple[Specialisation, bool]:
+    """Also gives whether anything was left open that a less general capture would know."""
+    script, tracer = Script(), CaptureTracer()
+    generaliser = Generaliser(script, history)
+    tracer.interceptor, tracer.flow = Interceptor(script, generaliser), Flow(tracer)
+    tracer.observer = tracer.interceptor.observer
     try:
-        rebuilder, result = _trace(tracer, function, arguments, keywords)
+        rebuilder, result = _trace(tracer, function, arguments, dict(keywords))
         references = list(tracer.references.values())
         _refuse_overlap(references)
-        graph = tracer.graph
-        graph.outputs = [*rebuilder.outputs, tracer.state]
     except Exception as error:
         # Running eagerly either works, or raises just as the function does, having done just as much.
         script.act(f"return {script.constant(EAGER)}")
-        return Specialisation(script, script.build(), refusal=tracer.refusal or error)
-    strides = {reference.input: reference.data.signature.strides for reference in references}
-    program = Program(
-        graph, strides={value: layout for value, layout in strides.items() if layout is not None}
-    )
+        return Specialisation(script, script.build(), refusal=tracer.refusal or error), generaliser.used
+    graph = tracer.graph
+    graph.outputs = [*rebuilder.outputs, tracer.state]
+    strides = {
+        each.input: layout for each in references if (layout := each.data.signature.strides) is not None
+    }
+    program = Program(graph, generaliser.symbols if generaliser.sizes else None, strides)
     _write_launch(tracer, references, program)
     for statement in (*rebuilder.statements, f"return {result}"):
         script.act(statement)
-    return Specialisation(script, script.build(), graph, program)
+    return Specialisation(script, script.build(), graph, program, is_general=generaliser.used), False
 
 
 def _trace(
     tracer: CaptureTracer, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> tuple[Rebuilder, str]:
-    observer = tracer.interceptor.observer
+    observer = tracer.observer
     script = observer.script
     creation_listeners.append(tracer.note_array)
     with tracer.interceptor.installed(), modes.tracing(tracer):
         try:
-            observer.observe("arguments", arguments, "arguments")
+            arguments = observer.observe("arguments", arguments, "arguments", key=ARGUMENTS)
             if keywords:
-                observer.observe("keywords", keywords, "keywords")
+                observer.observe("keywords", keywords, "keywords", key=ARGUMENTS)
             else:
                 script.require("not keywords", "the keywords")
             observer.observe(script.constant(function), function, "the function")
             result = modes.call_user(function, *arguments, **keywords)
+            tracer.finish()
         finally:
             creation_listeners.remove(tracer.note_array)
             slots, containers = observer.changes()
@@ -86,15 +112,14 @@ def _trace(
             raise tracer.refusal
         rebuilder = Rebuilder(tracer, [result, *(value for _, value in (*slots, *containers))])
         for slot, value in slots:
-            rebuilder.statements.append(f"{script.constant(slot.write)}({rebuilder.expression(value)})")
+            if value is not slot.initial or not slot.guarded:
+                rebuilder.statements.append(f"{script.constant(slot.write)}({rebuilder.expression(value)})")
         for watched, contents in containers:
             if watched.guarded:
-                rebuilder.statements.append(
-                    f"{script.constant(refill)}({watched.path}, {rebuilder.expression(contents)})"
-                )
+                statement = f"{script.constant(refill)}({watched.path}, {rebuilder.expression(contents)})"
             else:
-                added = rebuilder.expression(contents[len(watched.initial) :])
-                rebuilder.statements.append(f"{watched.path}.extend({added})")
+                statement = f"{watched.path}.extend({rebuilder.expression(contents[len(watched.initial) :])})"
+            rebuilder.statements.append(statement)
         return rebuilder, rebuilder.expression(result)
 
 
@@ -121,12 +146,18 @@ def _refuse_overlap(references: list[Reference]) -> None:
 
 def _write_launch(tracer: CaptureTracer, references: list[Reference], program: Program) -> None:
     """The statements that run the program, and leave its outputs in `o0`, `o1` and so on."""
-    observer = tracer.interceptor.observer
+    observer = tracer.observer
     script, constant = observer.script, observer.script.constant
     tensors, arrays, varying = [], [], []
     for reference in references:
         tensors.append(observer.paths.get(id(reference.tensor)) or constant(reference.tensor))
-        if id(reference.tensor) in observer.varying:
+        if isinstance(reference.tensor, Number):
+            arrays.append(
+                f"float({tensors[-1]})"
+                if reference.data.type.dtype.is_float
+                else f"{constant(np.int64)}({tensors[-1]})[...]"
+            )
+        elif id(reference.tensor) in observer.varying:
             arrays.append(script.fetch(f"{tensors[-1]}._data.array", "a tensor"))
             varying.append((arrays[-1], reference.written))
             if reference.written:
@@ -142,13 +173,34 @@ def _write_launch(tracer: CaptureTracer, references: list[Reference], program: P
         test = _OverlapTest(fixed, [written for _, written in varying])
         script.act(f"if {constant(test)}({', '.join(name for name, _ in varying)}): return {constant(EAGER)}")
 
-    executable = program.bind()
     names = "".join(f"o{position}, " for position in range(len(program.types))) or "_"
-    recorded = _Recorded(tracer.graph)
-    script.act(f"if {constant(modes.entered)} and {constant(modes.state)}.mode.tapes:")
-    script.act(f"    {names} = {constant(recorded)}({', '.join(tensors)})")
+    operands, recording = (
+        ", ".join(arrays),
+        f"if {constant(modes.entered)} and {constant(modes.state)}.mode.tapes:",
+    )
+    if sizes := ", ".join(observer.generaliser.sizes):
+        script.require(f"{constant(program.accepts)}({sizes})", "a decision on a varying extent")
+        script.act(f"{recording} return {constant(EAGER)}")
+        bind = functools.lru_cache(_MOST_BINDINGS)(lambda *sizes: program.bind(sizes))
+        script.act(f"executable = {constant(bind)}({sizes})")
+        script.act(
+            f"{names} = [{constant(wrap)}({constant(Concrete.of)}(each)) for each in executable({operands})]"
+        )
+        return
+    executable = program.bind()
+    script.act(recording)
+    script.act(f"    {names} = {constant(_Recorded(tracer.graph))}({', '.join(tensors)})")
     script.act("else:")
-    script.act(f"    {names} = {constant(executable.__call__)}({', '.join(arrays)})")
+    if executable.arena_bytes:
+        script.act(f"    {names} = {constant(executable.__call__)}({operands})")
+    else:
+        # With no arena there is nothing that can fail or pause, so the driver is called directly.
+        for position, allocate in enumerate(executable.allocators):
+            script.act(f"    o{position} = {constant(allocate)}()")
+        script.act(
+            f"    {constant(executable.entry)}(0.0, {''.join(f'{each}, ' for each in arrays)}{names.strip('_')})"
+        )
+        constant(executable)
     for position, type in enumerate(program.types):
         result = constant(signature(TensorType(type.dtype, type.shape)))
         script.act(f"    o{position} = {constant(wrap)}({constant(Concrete)}(o{position}, {result}))")
@@ -179,26 +231,14 @@ class _Recorded:
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
         if self._prepared is None:
             graph = state_to_values(self._captured)
-            operator = Composite("compiled", lambda *inputs: _applied(graph, inputs))
+            # A pullback applies the graph again, under a tape.
+            operator = Composite(
+                "compiled", lambda *inputs: applied(graph, inputs, again=bool(modes.state.mode.tapes))
+            )
             operator.is_generic = False
             self._prepared = graph, Definition(operator)
         graph, definition = self._prepared
-        results = definition(*tensors)
-        results = results if isinstance(results, tuple) else (results,)
+        results = as_tuple(definition(*tensors))
         for target, value in zip(graph.updates, results[len(graph.outputs) :]):
             overwrite(tensors[graph.inputs.index(target)], value, "jit")
         return results[: len(graph.outputs)]
-
-
-def _applied(graph: Graph, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    values: dict[Value, Any] = dict(zip(graph.inputs, map(current, inputs)))
-    # A pullback applies the graph again, under a tape, and must not print again.
-    again = bool(modes.state.mode.tapes)
-    tracer = modes.state.mode.tracer
-    assert tracer is not None
-    for node in graph.nodes:
-        if node.outputs or not again:
-            operands = [values[value] for value in node.inputs]
-            with tracer.attributed_to(node.source):
-                values.update(zip(node.outputs, node.operator.definition.apply(operands, node.attributes)))
-    return tuple(wrap(values[value]) for value in graph.results)

@@ -34,6 +34,7 @@ from mycena.common.data import (
 from mycena.common.eager import Entry, remember
 from mycena.common.errors import CaptureError, bad_call, relabelled
 from mycena.common.modes import Record, Tracer, entered, state
+from mycena.common.trees import leaves
 from mycena.ir.extents import Polynomial
 from mycena.ir.graph import Attributes, Graph, Operator, TensorType, Value, attributes_key
 from mycena.primitives import movement
@@ -87,6 +88,7 @@ class Definition:
         self.operator = operator
         self.differentiable = differentiable
         self.rule: Callable[..., Any] | None = None
+        self.is_selective = False
         self.view: Callable[..., np.ndarray] | None = None
         """For an operator whose result shares its operand's memory: the same, on a NumPy array."""
         self._entries: dict[Hashable, Entry] = {}
@@ -100,6 +102,11 @@ class Definition:
         """
         self.rule = rule
         return rule
+
+    def selective_gradient(self, rule: Rule) -> Rule:
+        """As `gradient`, for a rule whose unused results would not be dead code: it is told which are `needed`."""
+        self.is_selective = True
+        return self.gradient(rule)
 
     def __call__(self, *operands: Any, **attributes: Any) -> Any:
         if entered or self.view is not None:
@@ -128,6 +135,11 @@ class Definition:
     def _constant(self, operand: Any) -> Concrete:
         if type(operand) is float:
             return Concrete(operand, WEAK_FLOAT)
+        if isinstance(operand, list | tuple) and all(
+            isinstance(leaf, int | float) for leaf in leaves(operand)
+        ):
+            operand = np.array(operand)
+            operand = operand.astype(np.float32) if operand.dtype == np.float64 else operand
         if isinstance(operand, np.ndarray):
             return Concrete.of(np.array(operand, operand.dtype.newbyteorder("="), order="C"))
         number = operand.item() if isinstance(operand, np.generic) else operand
@@ -193,7 +205,7 @@ class Definition:
         for tape in mode.tapes:
             if tape.tracked.isdisjoint(inputs):
                 continue
-            followed = [data for data in outputs if data.type.dtype.is_float]
+            followed = [data for data in outputs if data.type.dtype.has_gradient]
             if not followed and any(data.type.dtype.is_integer and data in tape.tracked for data in inputs):
                 # Integers have gradients only where the user asked for those of integers.
                 followed = [data for data in outputs if data.type.dtype.is_integer]
@@ -219,7 +231,7 @@ def current(tensor: Handle) -> Data:
         tensor = view.base
     data = tensor._data if mode.tracer is None else mode.tracer.read(tensor)
     for view in reversed(chain):
-        if view.derived[0] is not data:
+        if view.derived[0] is not data or (mode.tracer is not None and not mode.tracer.sees(view.derived[1])):
             view.derived = data, view.definition.apply([data], view.attributes)[0]
         data = view.derived[1]
     return data

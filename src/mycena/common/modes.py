@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from mycena.common.data import Concrete, Data, Handle, memory_owner
 from mycena.common.errors import CaptureError
-from mycena.ir.graph import Graph, Operator, Value
+from mycena.ir.graph import Graph, Operator, TensorType, Value
 from mycena.ir.source import Source
 
 if TYPE_CHECKING:
@@ -61,6 +61,26 @@ class Tracer:
         """What to call in place of a user's function, so that what it reads is seen."""
         return function
 
+    def lay_out_as(self, tensor: Handle, original: Handle) -> None:
+        """Notes that in an eager run `tensor` would have the strides of `original`."""
+
+    def sees(self, data: Data) -> bool:
+        """Whether a value may be used here, which one from inside a finished branch may not."""
+        return True
+
+    def stands_for(self, thing: Any, origins: Sequence[Any]) -> None:
+        """Notes that an eager run would have given one of `origins`, or a view of it, in place of a copy."""
+
+    def enclosed(
+        self, body: Callable[..., list[Value]], types: Sequence[TensorType]
+    ) -> tuple[Graph, list[Value], list[Handle]] | None:
+        """`body`, a function of tensors of `types`, as a graph of its own, if this tracer can do that.
+
+        With it come the values from around it that are its last inputs, and the tensors whose new values are
+        its last outputs.
+        """
+        return None
+
     def created(self, thing: object) -> None:
         """Notes that an object was made during this trace, so that nothing outside can change it."""
 
@@ -99,6 +119,12 @@ class Tape:
                     self._saved.setdefault(id(memory_owner(data.array)), []).append((record, position))
         self._indexed = len(self.records)
         return self._saved.pop(id(owner), [])
+
+    def cut(self, start: int) -> list[Record]:
+        """Remove and return the records from `start` on."""
+        removed, self.records[start:] = self.records[start:], []
+        self._indexed, self._saved = 0, {}
+        return removed
 
 
 class Mode:
@@ -151,6 +177,10 @@ def call_user(function: Callable[..., Any], /, *arguments: Any, **keywords: Any)
     """Call something that a user may have written. Library code must, or capture would miss what it reads."""
     tracer = state.mode.tracer
     return (function if tracer is None else tracer.callable_for(function))(*arguments, **keywords)
+
+
+rewritable_functions: set[Callable[..., Any]] = set()
+"""Library functions whose control flow may depend on tensors. Capture treats them as it does a user's."""
 
 
 class Observed:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
-Kind = Literal["bool", "signed", "unsigned", "float", "complex", "string"]
+Kind = Literal["bool", "signed", "unsigned", "float", "complex", "string", "tape"]
 
 _BY_NAME: dict[str, DType] = {}
 _BY_NUMPY: dict[np.dtype[Any], DType] = {}
@@ -40,6 +40,10 @@ class DType:
         return as_dtype, (self.name,)
 
     @property
+    def has_gradient(self) -> bool:
+        return self.is_float or self.kind == "tape"
+
+    @property
     def limits(self) -> tuple[float, float]:
         """The least and greatest value, which for floats are the infinities."""
         if self.is_integer:
@@ -48,12 +52,30 @@ class DType:
 
     def round(self, number: Any) -> Any:
         """The Python number that `number` becomes when stored as this type. Integers wrap."""
+        if self.kind == "tape":
+            return 0
         if self.is_integer:
             least = self.limits[0]
             return (int(number) - least) % (1 << self.bits) + least
         with np.errstate(over="ignore"):
             stored = self.numpy.type(float(number) if self.is_float else number)
         return float(stored) if self.is_float else stored.item()
+
+
+class TapeType(DType):
+    """The type of an immutable stack, on which a loop leaves its values for its gradient.
+
+    A tape is a scalar: the address of its last record, or zero when empty. It lives only during one call.
+    """
+
+    __slots__ = ("elements",)
+
+    def __init__(self, elements: tuple[Any, ...]) -> None:
+        self.name, self.title, self.kind = "tape", "Tape", "tape"
+        self.numpy, self.itemsize, self.bits = np.dtype(np.int64), 8, 64
+        self.is_float = self.is_integer = self.is_half = False
+        self.elements = elements
+        """The tensor types of each record."""
 
 
 bool_ = DType("Bool", "bool", np.bool_)

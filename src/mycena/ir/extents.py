@@ -9,8 +9,13 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
+
+from mycena.ir.source import PACKAGE_FOLDER
+
+_OWN_CODE = PACKAGE_FOLDER, "<string>"  # Dataclasses' methods are compiled from strings.
 
 Extent: TypeAlias = "int | Polynomial"
 Shape: TypeAlias = "tuple[Extent, ...]"
@@ -68,6 +73,13 @@ class Polynomial:
         )
 
     def __repr__(self) -> str:
+        return repr(int(self))
+
+    def __format__(self, specification: str) -> str:
+        return format(int(self), specification)
+
+    def text(self) -> str:
+        """A Python expression over the symbols."""
         products = [
             "*".join(atoms if atoms and factor == 1 else (str(factor), *atoms))
             for atoms, factor in sorted(self.terms.items(), reverse=True)
@@ -75,6 +87,9 @@ class Polynomial:
         return " + ".join(products).replace("+ -", "- ")
 
     def __hash__(self) -> int:
+        # A user who looks one up in a dict or a set means the integer. The compiler means the polynomial.
+        if not sys._getframe(1).f_code.co_filename.startswith(_OWN_CODE):
+            return hash(int(self))
         return hash(frozenset(self.terms.items()))
 
     def _make(self, terms: dict[Monomial, int]) -> Extent:
@@ -148,7 +163,7 @@ class Polynomial:
         difference = self - other
         answer = relation(hint(difference), 0)
         if isinstance(difference, Polynomial):
-            self.symbols.guards[f"({'' if answer else 'not '}{difference} {spelling} 0)"] = None
+            self.symbols.guards[f"({'' if answer else 'not '}{difference.text()} {spelling} 0)"] = None
         return answer
 
     def __eq__(self, other: object) -> bool:
@@ -186,7 +201,7 @@ def _floor_divide(symbols: Symbols, dividend: Extent, divisor: Extent) -> Extent
         return exact
     if divisor == 0:  # Also the guard that keeps the atom safe to evaluate.
         raise ZeroDivisionError("integer division by zero")
-    return symbols.atom(f"(({dividend})//({divisor}))", hint(dividend) // hint(divisor))
+    return symbols.atom(f"(({text_of(dividend)})//({text_of(divisor)}))", hint(dividend) // hint(divisor))
 
 
 def exact_quotient(dividend: Extent, divisor: Extent) -> Extent | None:
@@ -214,6 +229,13 @@ def exact_quotient(dividend: Extent, divisor: Extent) -> Extent | None:
 
 def _leading(extent: Extent) -> tuple[Monomial, int]:
     return max(_terms(extent).items(), key=lambda term: (len(term[0]), term[0]))
+
+
+def text_of(constant: Any) -> str:
+    """A constant for display, with symbols in it as they are. Printing one would fix its value."""
+    if type(constant) is tuple:
+        return f"({', '.join(map(text_of, constant))}{',' * (len(constant) == 1)})"
+    return constant.text() if isinstance(constant, Polynomial) else str(constant)
 
 
 def hint(extent: Extent) -> int:

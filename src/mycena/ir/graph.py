@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mycena.ir.dtypes import DType, bool_
-from mycena.ir.extents import Extent, Shape, product
+from mycena.ir.extents import Extent, Shape, product, text_of
 from mycena.ir.source import Source
 
 Attributes = Mapping[str, Any]
@@ -26,7 +26,7 @@ class TensorType(NamedTuple):
     def __str__(self) -> str:
         if self is STATE:
             return "State"
-        return f"{'weak ' if self.weak else ''}{self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{'weak ' if self.weak else ''}{self.dtype}[{', '.join(map(text_of, self.shape))}]"
 
 
 STATE = TensorType(bool_, (0,), weak=True)
@@ -39,6 +39,10 @@ class Operator:
     name: str
     has_effect = False
     """Whether a node must run, and run once, even if its results are unused or computed elsewhere."""
+    can_fail = False
+    """Whether a node must run, though not necessarily once, because it may raise."""
+    is_opaque = False
+    """Whether it runs between kernels, on operands in memory."""
     is_generic = True
     """Whether it accepts operands of other shapes than those it was first given."""
     definition: Any = None
@@ -88,6 +92,27 @@ class Node:
         (only,) = self.outputs
         return only
 
+    def subgraphs(self) -> list[Graph]:
+        if not self.operator.is_opaque:
+            return []
+        values = (
+            each
+            for value in self.attributes.values()
+            for each in (value if type(value) is tuple else [value])
+        )
+        return [
+            each.graph if isinstance(each, Function) else each
+            for each in values
+            if isinstance(each, Graph | Function)
+        ]
+
+    @property
+    def has_effect(self) -> bool:
+        if not self.operator.is_opaque:
+            return self.operator.has_effect
+        nodes = (node for graph in reachable(self.subgraphs()) for node in graph.nodes)
+        return self.operator.has_effect or any(node.operator.has_effect for node in nodes)
+
 
 @dataclass(eq=False)
 class Graph:
@@ -121,6 +146,26 @@ class Graph:
     @property
     def results(self) -> list[Value]:
         return [*self.outputs, *self.updates.values()]
+
+
+@dataclass(eq=False)
+class Function:
+    """A graph that may call itself, and so needs its types before its nodes."""
+
+    name: str
+    parameters: tuple[TensorType, ...]
+    results: tuple[TensorType, ...]
+    graph: Graph = field(default_factory=Graph, repr=False)
+
+
+def reachable(graphs: Iterable[Graph]) -> list[Graph]:
+    """The graphs, and all those that their nodes hold, each once."""
+    found = list(dict.fromkeys(graphs))
+    for graph in found:
+        found += dict.fromkeys(
+            inner for node in graph.nodes for inner in node.subgraphs() if inner not in found
+        )
+    return found
 
 
 def exact_key(constant: Any) -> Hashable:

@@ -1,6 +1,6 @@
 """Checks that a graph is well formed. Tests run it after every pass."""
 
-from mycena.ir.graph import Graph, Value
+from mycena.ir.graph import Graph, Value, reachable
 
 
 class InvalidGraphError(AssertionError):
@@ -8,6 +8,11 @@ class InvalidGraphError(AssertionError):
 
 
 def verify(graph: Graph) -> None:
+    for each in reachable([graph]):
+        _verify_alone(each)
+
+
+def _verify_alone(graph: Graph) -> None:
     defined: set[Value] = set()
 
     def define(value: Value, where: str) -> None:

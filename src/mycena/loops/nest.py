@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from mycena.ir.dtypes import DType
 from mycena.ir.extents import Extent, exact_quotient, hint, product, same
@@ -178,19 +177,3 @@ def copy_nest(source: Buffer, target: Buffer) -> Nest:
     axes.sort(key=lambda axis: -abs(hint(written.flat.terms.get(axis, 0))))
     value = load(Access(source, reshaped(indices, target.shape, source.shape)))
     return refined(Nest(tuple(axes), (Store(written, value),)))
-
-
-@dataclass(frozen=True, eq=False)
-class HostCall:
-    """A step that hands dense buffers to a Python function, and fills others with its results."""
-
-    function: Callable[..., Any]
-    inputs: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]
-
-
-def buffers_of(step: Nest | HostCall) -> tuple[list[Buffer], list[Buffer]]:
-    """The buffers that a step reads, and those that it writes."""
-    if isinstance(step, HostCall):
-        return list(step.inputs), list(step.outputs)
-    return [access.buffer for access in step.reads], [access.buffer for access in step.writes]

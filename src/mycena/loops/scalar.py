@@ -78,6 +78,8 @@ class Check:
     negative: bool
     """Whether indices down to `-limit` count from the end."""
     source: Source | None
+    failure: tuple[type[Exception], str] | None = None
+    """What to raise, if not an IndexError."""
 
 
 class Expression:
@@ -87,7 +89,7 @@ class Expression:
     index     an Index, as an int64
     within    an Index and an extent: whether `0 <= index < extent`
     load      an Access; the optional operand is a mask, outside which no memory is touched
-    check     a Check; the operands are the index and, optionally, a mask
+    check     a Check; the operand is the index
     """
 
     __slots__ = ("operation", "dtype", "operands", "detail")

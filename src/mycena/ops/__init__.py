@@ -9,6 +9,7 @@ from mycena.ops.elementwise import *
 from mycena.ops.indexing import *
 from mycena.ops.joining import *
 from mycena.ops.linear import *
+from mycena.ops.looping import *
 from mycena.ops.normalization import *
 from mycena.ops.pooling import *
 from mycena.ops.probabilities import *

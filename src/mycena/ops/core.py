@@ -108,7 +108,7 @@ def _(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 @maximum.gradient
 @minimum.gradient
 def _(g: Tensor, out: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    share = select(x == y, g * 0.5, g)
+    share = select(x == y, converted(g / 2, g.dtype), g)
     return masked(share, (x == out) | (x != x)), masked(share, (y == out) | (y != y))
 
 

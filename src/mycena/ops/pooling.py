@@ -135,9 +135,10 @@ def pool2d(
 ) -> Any:
     """Either `kind` of pooling, "max" or "avg". Averages never count the padding of `pad_mode="same"`."""
     x = as_tensor(x, operator)
+    sizes = per_axis(kernel_size, 2, "kernel_size", operator)
     layout = geometry(2, stride, dilation, pad_mode, padding, operator)
     shared = {
-        "sizes": per_axis(kernel_size, 2, "kernel_size", operator),
+        "sizes": sizes,
         "layout": layout,
         "ceil_mode": bool(ceil_mode),
     }

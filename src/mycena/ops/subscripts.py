@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from mycena.common import modes
 from mycena.common.data import Handle
 from mycena.common.dispatch import array_of, composite
 from mycena.common.errors import bad_call
@@ -168,7 +169,12 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     if not arrays:
         return core.alias(x) if view is x else view
     axes, indices = _indices(arrays)
-    return _getitem(view, *indices, axes=axes, first=first)
+    result = _getitem(view, *indices, axes=axes, first=first)
+    if (tracer := modes.state.mode.tracer) and all(
+        isinstance(each, Handle) and each._data.type.weak for each in indices
+    ):
+        tracer.stands_for(result, [x])  # These indices are Python ints in an eager run, which gives a view.
+    return result
 
 
 @composite

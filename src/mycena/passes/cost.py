@@ -28,6 +28,7 @@ _BARRIER = 2500
 _RESTART = 24
 """Cycles lost each time a run of consecutive addresses ends and the prefetcher must find the next."""
 _NOMINAL_THREADS = 4
+_MOST_TILES = 1 << 14
 _OPERATIONS_PER_BYTE = 2.5
 
 
@@ -179,7 +180,7 @@ def best_tiles(work: Work, units: tuple[int, ...], machine: Machine) -> tuple[fl
     best = current = cycles(units), units
     setbacks = 0
     # Halving may hurt before it helps, as when a tile first fits in cache, so look a little further.
-    while setbacks < 2 and best[0] > _BARRIER:
+    while setbacks < 2 and best[0] > _BARRIER and math.prod(units) < _MOST_TILES * math.prod(current[1]):
         sizes = current[1]
         free = sum(size < total for size, total in zip(sizes, units)) < GRID_RANK
         options = [

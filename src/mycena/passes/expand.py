@@ -4,18 +4,19 @@ from collections.abc import Sequence
 
 from mycena.ir.graph import Graph, Value
 from mycena.ir.source import Source
+from mycena.passes.nested import NestedPass
 
 
-def expand(graph: Graph) -> Graph:
+def expand(graph: Graph, nested: NestedPass | None = None) -> Graph:
     result = Graph(list(graph.inputs))
-    values = _inline(result, graph, graph.inputs, None)
+    values = _inline(result, graph, graph.inputs, None, nested or NestedPass(expand))
     result.outputs = [values[value] for value in graph.outputs]
     result.updates = {target: values[value] for target, value in graph.updates.items()}
     return result
 
 
 def _inline(
-    into: Graph, graph: Graph, arguments: Sequence[Value], source: Source | None
+    into: Graph, graph: Graph, arguments: Sequence[Value], source: Source | None, nested: NestedPass
 ) -> dict[Value, Value]:
     values = dict(zip(graph.inputs, arguments, strict=True))
     for node in graph.nodes:
@@ -23,8 +24,10 @@ def _inline(
         expansion = node.operator.expansion([value.type for value in node.inputs], node.attributes)
         if expansion is None:
             outputs: Sequence[Value] = into.add_copy(node, inputs, source).outputs
+            if node.operator.is_opaque:
+                into.nodes[-1].attributes = nested.attributes(node.attributes)
         else:
-            inner = _inline(into, expansion, inputs, source or node.source)
+            inner = _inline(into, expansion, inputs, source or node.source, nested)
             outputs = [inner[value] for value in expansion.outputs]
         values.update(zip(node.outputs, outputs, strict=True))
     return values

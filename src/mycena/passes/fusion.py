@@ -18,8 +18,9 @@ from dataclasses import dataclass, field
 
 from mycena.ir.extents import Extent, hint, same
 from mycena.loops.index import Axis
-from mycena.loops.nest import HostCall, Nest, buffers_of, leading_axis
+from mycena.loops.nest import Nest, leading_axis
 from mycena.loops.scalar import Buffer
+from mycena.loops.steps import Opaque, Step, buffers_of, can_fail
 from mycena.passes.cost import Work, best_tiles, nest_work
 from mycena.passes.machine import Machine
 
@@ -38,14 +39,14 @@ class Dimension:
 
 @dataclass(eq=False)
 class Kernel:
-    steps: list[tuple[int, Nest | HostCall]]
+    steps: list[tuple[int, Step]]
     """Each with its position in the program."""
     written: dict[Buffer, bool]
     """Every buffer that it touches, and whether it writes to it."""
     footprints: dict[Buffer, int] = field(default_factory=dict)
     dimensions: list[Dimension] = field(default_factory=list)
     work: Work | None = None
-    """None for a host call, which never merges."""
+    """None for an opaque step, which never merges."""
     cycles: float = 0
     tiles: tuple[int, ...] = ()
     """A tile's size along each dimension, in units."""
@@ -55,10 +56,10 @@ class Kernel:
         return [step for _, step in sorted(self.steps, key=lambda pair: pair[0]) if isinstance(step, Nest)]
 
 
-def single_kernel(step: Nest | HostCall, machine: Machine, position: int = 0) -> Kernel:
+def single_kernel(step: Step, machine: Machine, position: int = 0) -> Kernel:
     read, written = buffers_of(step)
     kernel = Kernel([(position, step)], dict.fromkeys(read, False) | dict.fromkeys(written, True))
-    if isinstance(step, HostCall):
+    if isinstance(step, Opaque):
         return kernel
     accesses = step.reads + step.writes
     kernel.footprints = {access.buffer: step.footprint(access) for access in accesses}
@@ -223,7 +224,7 @@ class _Fuser:
             found[kernel] = None
         return list(found)
 
-    def add(self, position: int, step: Nest | HostCall) -> None:
+    def add(self, position: int, step: Step) -> None:
         kernel = single_kernel(step, self.machine, position)
         conflicts: list[Kernel] = []
         neighbours: dict[Kernel, int] = {}
@@ -234,11 +235,11 @@ class _Fuser:
             for other in (*writers[-_MOST_CANDIDATES:], *readers[-2:]):
                 neighbours[other] = neighbours.get(other, 0) + kernel.footprints.get(buffer, 0)
             (writers if written else readers).append(kernel)
-        effect = isinstance(step, HostCall) or any(access.buffer in self.inputs for access in step.writes)
+        effect = isinstance(step, Opaque) or any(access.buffer in self.inputs for access in step.writes)
         self.fallible = self.current(self.fallible)
         self.apart[kernel] = set(self.fallible) if effect else set()
         self.precedence.add(kernel, conflicts + self.fallible if effect else conflicts)
-        if isinstance(step, HostCall) or step.checks:
+        if can_fail(step):
             self.fallible.append(kernel)
         for other in sorted(neighbours, key=neighbours.__getitem__, reverse=True)[:_MOST_CANDIDATES]:
             kernel = self.try_merge(*self.current([other]), kernel)
@@ -259,7 +260,7 @@ class _Fuser:
         return large
 
 
-def fuse(steps: Sequence[Nest | HostCall], inputs: Iterable[Buffer], machine: Machine) -> list[Kernel]:
+def fuse(steps: Sequence[Step], inputs: Iterable[Buffer], machine: Machine) -> list[Kernel]:
     """The steps as kernels, in an order in which they can run."""
     fuser = _Fuser(inputs, machine)
     for position, step in enumerate(steps):

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from mycena.ir.extents import same_shape
 from mycena.loops.index import Index
-from mycena.loops.nest import Nest, buffers_of
+from mycena.loops.nest import Nest
 from mycena.loops.scalar import Access, Buffer, Expression, load, operation_cost
+from mycena.loops.steps import buffers_of
 from mycena.passes.fusion import Kernel
 
 _LOOK_BACK = 6
@@ -30,7 +31,14 @@ def merge_loops(kernels: list[Kernel], external: Iterable[Buffer]) -> None:
     for kernel in kernels:
         for number, (position, step) in enumerate(kernel.steps):
             if isinstance(step, Nest) and len(step.stores) > 1:
-                stores = tuple(store for store in step.stores if readers[store.target.buffer]) or step.stores
+                stores = (
+                    tuple(
+                        store
+                        for store in step.stores
+                        if readers[store.target.buffer] or store.value.operation == "check"
+                    )
+                    or step.stores
+                )
                 if len(stores) < len(step.stores):
                     kernel.steps[number] = position, _succeed(kernel, step, replace(step, stores=stores))
 

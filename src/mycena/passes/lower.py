@@ -2,39 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from mycena.ir.dtypes import DType
-from mycena.ir.extents import Shape, dense_strides, hint, same
-from mycena.ir.graph import Graph, Node, TensorType, Value
+from mycena.ir.extents import Shape, dense_strides, same
+from mycena.ir.graph import Function, Graph, Node, TensorType, Value
 from mycena.loops.index import Index, Indices, dot, new_axes, reshaped
-from mycena.loops.nest import HostCall, Nest, Store, copy_nest, refined
+from mycena.loops.nest import Nest, Store, copy_nest, refined
 from mycena.loops.scalar import Access, Buffer, Expression, both, constant, is_false, load
+from mycena.loops.steps import (
+    Branch,
+    HostCall,
+    Invoke,
+    Loop,
+    Pop,
+    Procedure,
+    Push,
+    Step,
+    buffers_of,
+    can_fail,
+)
 from mycena.passes import layout
+from mycena.passes.in_place import update_in_place
 from mycena.passes.machine import Machine
 from mycena.passes.products import lower_contraction
 from mycena.passes.storage import stored_values
-from mycena.primitives import base, reduction
+from mycena.primitives import base, control, reduction
 from mycena.primitives.base import Point, Write
 
 Locator = Callable[[Sequence[Index]], Access]
 
 
-@dataclass
-class Lowered:
-    """Steps in a valid order. Inputs and outputs are the caller's memory; other buffers are temporary."""
+def lower(
+    graph: Graph, machine: Machine, strides: Mapping[Value, Shape] | None = None
+) -> tuple[list[Step], list[Buffer], list[Buffer]]:
+    """The steps in a valid order, the inputs and the outputs. `strides` are of inputs that are not dense."""
+    inputs = [Buffer(*value.type[:2], (strides or {}).get(value)) for value in graph.inputs]
+    lowering = _Lowering(graph, list(map(_whole, inputs)), machine, {})
+    outputs = [lowering.claim(value) for value in graph.outputs]
+    targets = map(dict(zip(graph.inputs, inputs)).__getitem__, graph.updates)
+    return lowering.finish(targets, graph.updates.values(), visible=True), inputs, outputs
 
-    inputs: list[Buffer]
-    steps: list[Nest | HostCall] = field(default_factory=list)
-    outputs: list[Buffer] = field(default_factory=list)
-    updates: dict[Buffer, Buffer] = field(default_factory=dict)
-    """For each input to overwrite, the dense buffer that holds its new contents."""
 
-
-def lower(graph: Graph, machine: Machine, strides: Mapping[Value, Shape] | None = None) -> Lowered:
-    """`strides` gives the layout of those inputs that are not dense."""
-    return _Lowering(graph, machine, strides or {}).run()
+def _whole(buffer: Buffer) -> Locator:
+    return _locator(buffer, buffer.shape)
 
 
 def _locator(buffer: Buffer, shape: Shape) -> Locator:
@@ -60,36 +73,41 @@ class _Operand:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, machine: Machine, strides: Mapping[Value, Shape]) -> None:
-        self.graph = graph
+    """Lowers one graph's nodes. Its results are then claimed, or stored by `finish`."""
+
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Locator], machine: Machine, procedures: dict[Function, Procedure]
+    ) -> None:
         self.machine = machine
-        self.result = Lowered([Buffer(*value.type[:2], strides.get(value)) for value in graph.inputs])
-        self.located = {
-            value: _locator(buffer, buffer.shape) for value, buffer in zip(graph.inputs, self.result.inputs)
-        }
+        self.procedures = procedures
+        self.steps: list[Step] = []
+        self.located = dict(zip(graph.inputs, inputs, strict=True))
         self.leaving = set(graph.results).union(
-            *(node.inputs for node in graph.nodes if node.operator.has_effect)
+            *(node.inputs for node in graph.nodes if node.operator.is_opaque)
         )
-        self.claimed = set(self.result.inputs)
+        self.unclaimed: set[Buffer] = set()
         self.elements: dict[tuple[Value, Indices, Expression | None], Expression] = {}
         self.transposer = layout.Transposer()
-
-    def run(self) -> Lowered:
-        stored = stored_values(self.graph)
-        for node in self.graph.nodes:
-            if node.operator.has_effect:
-                self.lower_host_call(node)
+        stored = stored_values(graph)
+        for node in graph.nodes:
+            if node.operator.is_opaque:
+                self.lower_opaque(node)
             elif node.output in stored and 0 not in node.output.type.shape:
                 self.located[node.output] = self.lower_node(node)
             self.elements.clear()
-        buffers = dict(zip(self.graph.inputs, self.result.inputs))
-        self.result.outputs = [self.claim(value) for value in self.graph.outputs]
-        self.result.updates = {
-            buffers[target]: self.claim(value)
-            for target, value in self.graph.updates.items()
-            if 0 not in value.type.shape
+
+    def emit(self, *nests: Nest) -> None:
+        self.steps += nests
+        self.unclaimed.update(access.buffer for nest in nests for access in nest.writes)
+
+    def finish(
+        self, targets: Iterable[Buffer], values: Iterable[Value], *, visible: bool = False
+    ) -> list[Step]:
+        """All the steps, ending with the values in the targets."""
+        updates = {
+            target: self.claim(value) for target, value in zip(targets, values) if 0 not in value.type.shape
         }
-        return self.result
+        return update_in_place(self.steps, updates, visible=visible)
 
     def element(self, value: Value, indices: Indices, mask: Expression | None) -> Expression:
         key = value, indices, mask
@@ -102,7 +120,7 @@ class _Lowering:
                 node = value.node
                 assert node is not None and isinstance(node.operator, base.Mapping)
                 operands = [_Operand(self, operand, mask) for operand in node.inputs]
-                point = Point(value.type, indices, mask, node.source)
+                point = Point(value.type, indices, node.source)
                 self.elements[key] = node.operator.element(point, *operands, **node.attributes)
         return self.elements[key]
 
@@ -110,7 +128,7 @@ class _Lowering:
         value, operands = node.output, [_Operand(self, operand) for operand in node.inputs]
         if node.operator is reduction.contract:
             nests, locator = lower_contraction(*operands, machine=self.machine, **node.attributes)
-            self.result.steps += nests
+            self.emit(*nests)
             return locator
         if isinstance(node.operator, base.Writing):
             writes = node.operator.writes(value.type, *operands, **node.attributes)
@@ -138,7 +156,7 @@ class _Lowering:
         buffer = Buffer(type.dtype, shape, strides)
         store = replace(nest.stores[0], target=Access(buffer, [Index.of(axis) for axis in kept]))
         axes = kept if dense and not nest.reduced else order
-        self.result.steps += self.transposer.improve(Nest(tuple(axes), (store,), nest.reduced))
+        self.emit(*self.transposer.improve(Nest(tuple(axes), (store,), nest.reduced)))
         return _locator(buffer, type.shape)
 
     def fill_in_parts(self, type: TensorType, writes: list[Write], *, dense: bool) -> Locator:
@@ -154,9 +172,7 @@ class _Lowering:
         for write in writes:
             nest = self.nest_of(buffer, write)
             # A scatter keeps its order, which decides the winner among repeated indices.
-            self.result.steps.append(
-                nest if write.scattered else layout.reordered(nest, layout.order_of_write(nest))
-            )
+            self.emit(nest if write.scattered else layout.reordered(nest, layout.order_of_write(nest)))
         return _locator(buffer, type.shape)
 
     @staticmethod
@@ -183,25 +199,91 @@ class _Lowering:
         return whole or self.fill_with(value, dense=True)(new_axes(value.type.shape)[1]).buffer
 
     def claim(self, value: Value) -> Buffer:
-        """A dense buffer holding `value` that is neither an input nor another result."""
+        """A dense buffer holding `value`, filled by a nest here, that nothing else has claimed."""
         buffer = self.dense_buffer(value)
-        if buffer in self.claimed:
-            buffer, source = Buffer(buffer.dtype, buffer.shape), buffer
-            self.result.steps.append(copy_nest(source, buffer))
-        self.claimed.add(buffer)
+        if buffer not in self.unclaimed:
+            return self.copied(value, buffer)
+        self.unclaimed.remove(buffer)
         return buffer
 
-    def lower_host_call(self, node: Node) -> None:
-        inputs = []
-        for value in node.inputs:
-            buffer = self.dense_buffer(value)
-            # The function sees the buffer's shape, and must not see memory that is updated in place.
-            inputs.append(Buffer(*value.type[:2]))
-            if hint(buffer.bytes):
-                self.result.steps.append(copy_nest(buffer, inputs[-1]))
-        outputs = [Buffer(*value.type[:2]) for value in node.outputs]
-        self.claimed.update(outputs)
-        self.located.update(
-            {value: _locator(buffer, buffer.shape) for value, buffer in zip(node.outputs, outputs)}
-        )
-        self.result.steps.append(HostCall(node.attributes["function"], tuple(inputs), tuple(outputs)))
+    def copied(self, value: Value, source: Buffer | None = None) -> Buffer:
+        """A buffer of exactly the value's shape, which only the caller knows of."""
+        buffer = Buffer(*value.type[:2])
+        if 0 not in buffer.shape:
+            self.steps.append(copy_nest(source or self.dense_buffer(value), buffer))
+        return buffer
+
+    def lower_opaque(self, node: Node) -> None:
+        operator, attributes = node.operator, node.attributes
+        outputs = tuple(Buffer(*value.type[:2]) for value in node.outputs)
+        step: Step
+        if operator is control.while_:
+            outputs = tuple(map(self.copied, node.inputs[: len(outputs)]))
+            inputs = [*map(_whole, outputs), *map(self.locator, node.inputs[len(outputs) :])]
+            hoisted, body = _split_invariants(self.block(attributes["body"], inputs, outputs), outputs)
+            self.steps += hoisted
+            step = Loop((*outputs, *_read_from_outside(body, outputs)), outputs, body)
+        elif operator is control.cond:
+            inputs = list(map(self.locator, node.inputs[1:]))
+            first, second = (self.block(arm, inputs, outputs) for arm in attributes["arms"])
+            read = (*_read_from_outside(first, outputs), *_read_from_outside(second, outputs))
+            step = Branch((self.dense_buffer(node.inputs[0]), *read), outputs, (first, second))
+        elif operator is control.call:
+            step = Invoke(
+                tuple(map(self.dense_buffer, node.inputs)),
+                outputs,
+                self.procedure(attributes["function"]),
+                node.source,
+            )
+        elif operator in (control.push, control.pop):
+            step = (Push if operator is control.push else Pop)(
+                tuple(map(self.dense_buffer, node.inputs)), outputs
+            )
+        else:
+            step = HostCall(tuple(map(self.copied, node.inputs)), outputs, attributes["function"])
+        self.steps.append(step)
+        self.located.update(zip(node.outputs, map(_whole, outputs)))
+
+    def locator(self, value: Value) -> Locator:
+        return self.located.get(value) or _whole(self.dense_buffer(value))
+
+    def block(self, graph: Graph, inputs: Sequence[Locator], targets: Sequence[Buffer]) -> list[Step]:
+        return _Lowering(graph, inputs, self.machine, self.procedures).finish(targets, graph.outputs)
+
+    def procedure(self, function: Function) -> Procedure:
+        if function not in self.procedures:
+            buffers = (
+                [Buffer(*type[:2]) for type in types] for types in (function.parameters, function.results)
+            )
+            procedure = self.procedures[function] = Procedure(*buffers)  # type: ignore[arg-type]
+            procedure.body = self.block(
+                function.graph, list(map(_whole, procedure.parameters)), procedure.results
+            )
+        return self.procedures[function]
+
+
+def _read_from_outside(steps: Sequence[Step], known: Iterable[Buffer]) -> list[Buffer]:
+    inside = set(known).union(*(buffers_of(step)[1] for step in steps))
+    return list(
+        dict.fromkeys(buffer for step in steps for buffer in buffers_of(step)[0] if buffer not in inside)
+    )
+
+
+def _split_invariants(body: list[Step], carried: Iterable[Buffer]) -> tuple[list[Step], list[Step]]:
+    """The steps that give the same result in every iteration, such as packing weights, and the rest."""
+    writers = Counter(buffer for step in body for buffer in buffers_of(step)[1])
+    writers.update(dict.fromkeys(carried, 2))
+    hoisted: list[Step] = []
+    rest: list[Step] = []
+    for step in body:
+        read, written = buffers_of(step)
+        if (
+            can_fail(step)
+            or any(writers[buffer] for buffer in read)
+            or any(writers[buffer] > 1 for buffer in written)
+        ):
+            rest.append(step)
+        else:
+            hoisted.append(step)
+            writers.subtract(written)
+    return hoisted, rest

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from mycena.loops.nest import HostCall
 from mycena.loops.routine import STATUS
 from mycena.loops.scalar import Buffer
-from mycena.passes.tiling import Plan
+from mycena.loops.steps import Opaque
+from mycena.passes.plan import Phase, Plan
 
 _ALIGNMENT = 64
 _PAGE = 4096
@@ -17,41 +18,66 @@ _PAGE = 4096
 
 @dataclass
 class MemoryPlan:
-    """Offsets and sizes in bytes. The arena holds the status words, shared buffers, then threads' scratch."""
+    """Offsets and sizes in bytes. The arena holds the driver's state, shared buffers, then threads' scratch."""
 
-    shared: dict[Buffer, int]
-    local: dict[Buffer, int]
+    shared: dict[Buffer, int] = field(default_factory=dict)
+    local: dict[Buffer, int] = field(default_factory=dict)
     """Offsets within a thread's scratch."""
-    shared_size: int
-    scratch_size: int
+    framed: dict[Buffer, int] = field(default_factory=dict)
+    """Offsets within a procedure's frame."""
+    shared_size: int = 0
+    scratch_size: int = 0
+    frame_size: int = 0
 
 
-def plan_memory(plan: Plan, size_of: Callable[[Buffer], int]) -> MemoryPlan:
-    external = {STATUS, *plan.inputs, *plan.outputs}
-    local: dict[Buffer, int] = {}
-    scratch_size = 0
-    uses: list[list[Buffer]] = []
-    for phase in plan.phases:
-        if isinstance(phase, HostCall):
-            uses.append([*phase.inputs, *phase.outputs])
-            continue
-        uses.append([])
-        for launch in phase:
-            touched = [
-                [argument.buffer for argument in call.arguments if argument.buffer] for call in launch.calls
-            ]
-            offsets, size = assign_offsets(
-                [[b for b in buffers if b in launch.local] for buffers in touched], size_of
-            )
-            local.update(offsets)
-            scratch_size = max(scratch_size, size)
-            uses[-1] += [
-                b for buffers in touched for b in buffers if b not in launch.local and b not in external
-            ]
-    status = _rounded(8 * (len(plan.checks) + 1)) if plan.checks else 0
-    offsets, size = assign_offsets(uses, size_of)
-    shared = {buffer: status + offset for buffer, offset in offsets.items()}
-    return MemoryPlan({STATUS: 0, **shared}, local, status + size, scratch_size)
+def plan_memory(
+    plan: Plan, size_of: Callable[[Buffer], int], state_size: int, frame_header: int
+) -> MemoryPlan:
+    memory = MemoryPlan()
+
+    def place(phases: Sequence[Phase], external: set[Buffer], start: int, offsets: dict[Buffer, int]) -> int:
+        uses = [
+            [buffer for buffer in _shared_by(phase, memory, size_of) if buffer not in external]
+            for phase in phases
+        ]
+        relative, size = assign_offsets(uses, size_of)
+        offsets.update({buffer: start + offset for buffer, offset in relative.items()})
+        return start + size
+
+    start = 0
+    if plan.checks or any(isinstance(phase, Opaque) for phase in plan.phases):
+        memory.shared[STATUS], start = state_size, _rounded(state_size + 8 * (len(plan.checks) + 1))
+    memory.shared_size = place(plan.phases, {STATUS, *plan.inputs, *plan.outputs}, start, memory.shared)
+    for procedure, phases in plan.procedures.items():
+        fixed = procedure.parameters + procedure.results
+        *offsets, start = packed_offsets(fixed, size_of, frame_header)
+        memory.framed.update(zip(fixed, offsets))
+        end = place(phases, {STATUS, *fixed}, _rounded(start), memory.framed)
+        memory.frame_size = max(memory.frame_size, end)
+    return memory
+
+
+def _shared_by(phase: Phase, memory: MemoryPlan, size_of: Callable[[Buffer], int]) -> list[Buffer]:
+    """The buffers that a phase uses, other than its tiles' own, which get their places in `memory` here."""
+    if isinstance(phase, Opaque):
+        return [*phase.inputs, *phase.outputs]
+    shared = []
+    for launch in phase:
+        touched = [
+            [argument.buffer for argument in call.arguments if argument.buffer] for call in launch.calls
+        ]
+        offsets, size = assign_offsets(
+            [[each for each in used if each in launch.local] for used in touched], size_of
+        )
+        memory.local.update(offsets)
+        memory.scratch_size = max(memory.scratch_size, size)
+        shared += [buffer for used in touched for buffer in used if buffer not in launch.local]
+    return shared
+
+
+def packed_offsets(buffers: Iterable[Buffer], size_of: Callable[[Buffer], int], start: int) -> list[int]:
+    """Where each buffer starts when they follow one another, and lastly where they end."""
+    return list(itertools.accumulate((-(-size_of(buffer) // 16) * 16 for buffer in buffers), initial=start))
 
 
 def _rounded(size: int) -> int:

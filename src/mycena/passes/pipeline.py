@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from mycena.ir.extents import Shape
-from mycena.ir.graph import Graph, Value
+from mycena.ir.graph import Graph, Value, reachable
 from mycena.passes.expand import expand
-from mycena.passes.fusion import fuse
-from mycena.passes.in_place import update_in_place
-from mycena.passes.loop_fusion import merge_loops
 from mycena.passes.lower import lower
 from mycena.passes.machine import Machine
+from mycena.passes.plan import Plan, make_plan
 from mycena.passes.simplify import simplify
 from mycena.passes.state import state_to_values
-from mycena.passes.tiling import Plan, make_plan
 
 GRAPH_PASSES = (state_to_values, expand, simplify)
 
@@ -28,15 +25,10 @@ def plan_graph(graph: Graph, machine: Machine, strides: Mapping[Value, Shape] | 
         graph = graph_pass(graph)
         for observer in observers:
             observer(graph_pass.__name__, graph)
-    for value in (
-        *graph.results,
-        *(value for node in graph.nodes for value in (*node.inputs, *node.outputs)),
-    ):
+    nodes = (node for each in reachable([graph]) for node in each.nodes)
+    for value in (*graph.results, *(value for node in nodes for value in (*node.inputs, *node.outputs))):
         if value.type.dtype.kind in ("complex", "string"):
             raise TypeError(
                 f"tensors of dtype {value.type.dtype} can be stored and viewed, but not computed with."
             )
-    lowered = update_in_place(lower(graph, machine, strides))
-    kernels = fuse(lowered.steps, lowered.inputs, machine)
-    merge_loops(kernels, lowered.inputs + lowered.outputs)
-    return make_plan(kernels, lowered.inputs, lowered.outputs, machine)
+    return make_plan(*lower(graph, machine, strides), machine)

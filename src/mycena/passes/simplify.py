@@ -14,23 +14,20 @@ from mycena.ir.extents import Polynomial, Shape, hint, product, same, same_shape
 from mycena.ir.graph import Attributes, Graph, Node, Operator, TensorType, Value, attributes_key
 from mycena.ir.source import Source
 from mycena.loops.nest import identity_of
-from mycena.primitives import elementwise, movement, reduction
+from mycena.passes.nested import NestedPass
+from mycena.primitives import control, elementwise, movement, reduction
 
+_MOST_SPECULATED = 2048
 _MOST_UNROLLED = 4
 """A reduction over this many elements or fewer is cheaper written out than vectorised."""
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, nested: NestedPass | None = None) -> Graph:
+    nested = nested or NestedPass(simplify)
     graph = remove_dead_code(graph)
     builder = _Builder(Graph(list(graph.inputs)))
     values = {value: value for value in graph.inputs}
-    for node in graph.nodes:
-        builder.source = node.source
-        inputs = [values[value] for value in node.inputs]
-        if node.operator.has_effect:
-            values.update(zip(node.outputs, builder.graph.add_copy(node, inputs).outputs))
-        else:
-            values[node.output] = builder.add(node.operator, inputs, node.attributes, node.output.type)
+    builder.add_all(graph.nodes, values, nested.attributes)
     builder.graph.outputs = [values[value] for value in graph.outputs]
     updates = {target: values[value] for target, value in graph.updates.items()}
     builder.graph.updates = {target: value for target, value in updates.items() if value is not target}
@@ -40,10 +37,18 @@ def simplify(graph: Graph) -> Graph:
 def remove_dead_code(graph: Graph) -> Graph:
     needed, kept = set(graph.results), []
     for node in reversed(graph.nodes):
-        if node.operator.has_effect or not needed.isdisjoint(node.outputs):
+        if not needed.isdisjoint(node.outputs) or node.operator.can_fail or node.has_effect:
             needed.update(node.inputs)
             kept.append(node)
     return Graph(graph.inputs, kept[::-1], graph.outputs, graph.updates)
+
+
+def _is_trivial(graph: Graph) -> bool:
+    """Whether running a branch that is not wanted is harmless, and cheaper than jumping over it."""
+    if any(node.operator.is_opaque or node.operator.can_fail for node in graph.nodes):
+        return False
+    values = (*graph.outputs, *(value for node in graph.nodes for value in (*node.inputs, node.output)))
+    return sum(hint(value.type.size) + 8 for value in values) <= _MOST_SPECULATED
 
 
 class _Builder:
@@ -51,6 +56,7 @@ class _Builder:
         self.graph = graph
         self.source: Source | None = None
         self._seen: dict[Hashable, Value] = {}
+        self._opaque: dict[Hashable, Node] = {}
 
     def __call__(self, operator: Operator, *inputs: Value, **attributes: Any) -> Value:
         (type,) = operator.infer([value.type for value in inputs], attributes)
@@ -71,6 +77,34 @@ class _Builder:
                 self.graph.nodes.append(node)
             self._seen[key] = replacement or node.output
         return self._seen[key]
+
+    def add_opaque(self, node: Node, inputs: Sequence[Value], attributes: Attributes) -> Sequence[Value]:
+        if node.operator is control.cond and (known := _number(inputs[0])) is not None:
+            return self._inline(attributes["arms"][not known], inputs[1:])
+        if node.operator is control.cond and all(map(_is_trivial, attributes["arms"])):
+            first, second = (self._inline(arm, inputs[1:]) for arm in attributes["arms"])
+            return [self(elementwise.select, inputs[0], *pair) for pair in zip(first, second)]
+        key = node if node.has_effect else (node.operator, tuple(inputs), attributes_key(attributes))
+        if key not in self._opaque:
+            self._opaque[key] = self.graph.add_copy(node, inputs)
+            self._opaque[key].attributes = attributes
+        return self._opaque[key].outputs
+
+    def _inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        values = dict(zip(graph.inputs, arguments))
+        self.add_all(graph.nodes, values, lambda attributes: attributes)
+        return [values[value] for value in graph.outputs]
+
+    def add_all(
+        self, nodes: Sequence[Node], values: dict[Value, Value], inner: Callable[[Attributes], Attributes]
+    ) -> None:
+        for node in nodes:
+            self.source = node.source
+            inputs = [values[value] for value in node.inputs]
+            if node.operator.is_opaque:
+                values.update(zip(node.outputs, self.add_opaque(node, inputs, inner(node.attributes))))
+            else:
+                values[node.output] = self.add(node.operator, inputs, node.attributes, node.output.type)
 
     def full(self, value: Any, type: TensorType) -> Value:
         return self(movement.full, value=value, dtype=type.dtype, shape=type.shape)

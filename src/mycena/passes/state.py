@@ -14,7 +14,7 @@ from mycena.primitives import effects
 
 
 def state_to_values(graph: Graph) -> Graph:
-    result = Graph(list(graph.inputs), updates=dict(graph.updates))
+    result = Graph(list(graph.inputs))
     replaced: dict[Value, Value] = {}
     for node in graph.nodes:
         if node.outputs and node.outputs[0].type is STATE:
@@ -27,4 +27,5 @@ def state_to_values(graph: Graph) -> Graph:
         else:
             replaced.update(zip(node.outputs, result.add_copy(node, inputs).outputs))
     result.outputs = [replaced.get(value, value) for value in graph.outputs if value.type is not STATE]
+    result.updates |= {target: replaced.get(value, value) for target, value in graph.updates.items()}
     return result

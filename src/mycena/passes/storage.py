@@ -39,11 +39,11 @@ def viewed(value: Value) -> Value:
 def stored_values(graph: Graph) -> set[Value]:
     stored = {*graph.inputs, *graph.results}
     for node in graph.nodes:
-        if not isinstance(node.operator, Mapping):
+        if not isinstance(node.operator, Mapping) or node.operator.can_fail:
             stored.update(node.outputs)
         if node.operator is reduction.contract:
             stored.update(map(viewed, node.inputs))
-        elif node.operator.has_effect:
+        elif node.operator.is_opaque:
             stored.update(node.inputs)
 
     reads: dict[Value, Reads] = {}

@@ -1,16 +1,16 @@
-"""Turns kernels into a plan: routines called on tiles, in phases that threads finish together."""
+"""Cuts a kernel into tiles: its nests become routines, and its private buffers shrink to one tile."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from mycena.ir.extents import Extent, Shape, ceiling_divide, dense_strides, exact_quotient, hint, product
 from mycena.loops.index import new_axes
-from mycena.loops.nest import HostCall, Nest, Store, buffers_of
+from mycena.loops.nest import Nest, Store
 from mycena.loops.routine import GRID_RANK, Call, Cut, Placement, tile_call
 from mycena.loops.scalar import Access, Buffer, Check, load
+from mycena.loops.steps import buffers_of
 from mycena.passes.fusion import Dimension, Kernel, single_kernel
 from mycena.passes.machine import Machine
 
@@ -29,44 +29,7 @@ class Launch:
     checks: bool
 
 
-@dataclass
-class Plan:
-    inputs: list[Buffer]
-    outputs: list[Buffer]
-    phases: list[list[Launch] | HostCall] = field(default_factory=list)
-    """The launches of a phase are independent of each other."""
-    checks: list[Check] = field(default_factory=list)
-
-    @property
-    def launches(self) -> list[Launch]:
-        return [launch for phase in self.phases if isinstance(phase, list) for launch in phase]
-
-
-def make_plan(kernels: list[Kernel], inputs: list[Buffer], outputs: list[Buffer], machine: Machine) -> Plan:
-    plan = Plan(inputs, outputs)
-    users = Counter(buffer for kernel in kernels for buffer in kernel.written)
-    users.update(inputs + outputs)
-    read: set[Buffer] = set()
-    written: set[Buffer] = set()
-    for kernel in kernels:
-        if isinstance(kernel.steps[0][1], HostCall):
-            plan.phases.append(kernel.steps[0][1])
-            continue
-        private = {buffer for buffer in kernel.written if users[buffer] == 1}
-        for launch in _launches(kernel, private, plan.checks, machine):
-            phase = plan.phases[-1] if plan.phases else None
-            independent = written.isdisjoint(launch.read | launch.written) and read.isdisjoint(launch.written)
-            if isinstance(phase, list) and independent and not phase[-1].checks:
-                phase.append(launch)
-            else:
-                plan.phases.append([launch])
-                read, written = set(), set()
-            read |= launch.read
-            written |= launch.written
-    return plan
-
-
-def _launches(
+def launches_of(
     kernel: Kernel, private: set[Buffer], checks: list[Check], machine: Machine
 ) -> Iterator[Launch]:
     """The kernel's own launch, and then those that finish the reductions which its tiles share."""
@@ -104,7 +67,7 @@ def _launches(
     padded = (*counts, *[1] * (GRID_RANK - len(counts)))
     yield Launch(padded, calls, local, read, written, kernel.cycles, any(nest.checks for nest in nests))
     for nest in finishing:
-        yield from _launches(single_kernel(nest, machine), set(), checks, machine)
+        yield from launches_of(single_kernel(nest, machine), set(), checks, machine)
 
 
 def _scaled(extent: Extent, dimension: Dimension, size: int) -> Extent:

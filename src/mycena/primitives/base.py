@@ -35,8 +35,6 @@ class Point:
 
     type: TensorType
     indices: Indices
-    mask: Expression | None
-    """Where this is false, the element is not really wanted."""
     source: Source | None
 
 

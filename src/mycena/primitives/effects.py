@@ -31,7 +31,7 @@ class HostCall(Operator):
     """
 
     name = "host_call"
-    has_effect = True
+    has_effect = is_opaque = True
 
     def infer(self, types: Sequence[TensorType], attributes: Attributes) -> tuple[TensorType, ...]:
         return tuple(attributes["results"])

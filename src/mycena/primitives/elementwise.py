@@ -108,7 +108,7 @@ def _select_type(condition: TensorType, *choices: TensorType) -> TensorType:
 
 
 def _cast_type(x: TensorType, *, dtype: DType) -> TensorType:
-    supported = x.dtype is dtype or (x.dtype.kind in _REALS and dtype.kind in _REALS)
+    supported = x.dtype is dtype or (x.dtype.kind in (*_REALS, "tape") and dtype.kind in _REALS)
     require(supported, "{} cannot be converted to {}.", x.dtype, dtype, error=TypeError)
     return TensorType(dtype, x.shape)
 

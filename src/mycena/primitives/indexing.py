@@ -7,6 +7,7 @@ go through `check_index` first; ones that do not must be in range by constructio
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from mycena.ir.dtypes import int64
 from mycena.ir.extents import Extent
@@ -17,17 +18,23 @@ from mycena.primitives.base import Operand, Point, Write, common_dtype, mapping,
 from mycena.primitives.elementwise import broadcast_element, broadcast_shapes
 
 
-def _check_type(x: TensorType, *, limit: Extent, negative: bool, operator: str) -> TensorType:
+def _check_type(x: TensorType, *, limit: Extent, **_: Any) -> TensorType:
     require(x.dtype.is_integer, "indices must be integers, but their dtype is {}.", x.dtype, error=TypeError)
     require(limit != 0 or x.size == 0, "an axis of size 0 cannot be indexed.", error=IndexError)
     return TensorType(int64, x.shape)
 
 
 @mapping(_check_type, cost=6)
-def check_index(point: Point, x: Operand, *, limit: Extent, negative: bool, operator: str) -> Expression:
+def check_index(
+    point: Point, x: Operand, *, limit: Extent, negative: bool, operator: str, failure: Any = None
+) -> Expression:
     """`x` as positions below `limit`. One out of range makes the program raise, and meanwhile becomes zero."""
-    operands = [x.at(point.indices), *([point.mask] if point.mask else [])]
-    return Expression("check", int64, operands, Check(operator, limit, negative, point.source))
+    return Expression(
+        "check", int64, [x.at(point.indices)], Check(operator, limit, negative, point.source, failure)
+    )
+
+
+check_index.can_fail = True
 
 
 def _gather_type(x: TensorType, *positions: TensorType, axes: tuple[int, ...]) -> TensorType:

@@ -45,15 +45,16 @@ class _Pool:
         return array
 
     def _new_block(self, capacity: int) -> mmap.mmap:
-        self.peak = max(self.peak, self.used + capacity)
+        peak = max(self.peak, self.used + capacity)
         for size in list(self.free):
-            if self.used + self.idle + capacity <= self.peak + max(_SPARE_BYTES, self.peak // 4):
+            if self.used + self.idle + capacity <= peak + max(_SPARE_BYTES, peak // 4):
                 break
             self.idle -= size * len(self.free.pop(size, ()))
         try:
             block = mmap.mmap(-1, capacity, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except (OSError, OverflowError):
             raise MemoryError(f"Cannot allocate {capacity / 2**30:.3g} GiB for a tensor.") from None
+        self.peak = peak
         if capacity >= 2 * _HUGE_PAGE:
             with contextlib.suppress(AttributeError, OSError):  # Only a hint, which not every system takes.
                 block.madvise(mmap.MADV_HUGEPAGE)

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mycena.backends.cpu.driver import Pool, driver_module, pool_words
+from mycena.backends.cpu.driver import driver_module
+from mycena.backends.cpu.pool import Pool, pool_words
 from mycena.backends.cpu.routines import routines_module
 from mycena.backends.cpu.target import Target, host_target
 from mycena.loops.routine import Routine

@@ -33,7 +33,6 @@ class Engine:
     def __init__(self, target: Target) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        llvm.initialize_native_asmparser()
         self.target = target
         self._machine = self._target_machine()
         self._linker = llvm.create_lljit_compiler(self._target_machine(), suppress_errors=True)

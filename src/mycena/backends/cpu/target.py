@@ -48,9 +48,9 @@ class Target:
         return Machine(vector_bytes, registers, self.first_cache, self.second_cache)
 
     @property
-    def spin_hint(self) -> str:
-        """The instruction that tells the core it is in a waiting loop."""
-        return "pause" if self.is_x86 else "isb"
+    def spin_hint(self) -> tuple[str, tuple[int, ...]]:
+        """The intrinsic, with its operands, that tells the core it is in a waiting loop."""
+        return ("llvm.x86.sse2.pause", ()) if self.is_x86 else ("llvm.aarch64.isb", (15,))
 
 
 def _cache_sizes() -> dict[str, int]:

@@ -13,6 +13,8 @@ def first_lanes(count: Value, lanes: int) -> Value | None:
     """A mask of the first `count` lanes, or None if that is known to be all of them."""
     if count.number is not None and count.number >= lanes:
         return None
+    if count.number == 1:
+        return count.function.first_lane_only(lanes)
     return count.function.lane_numbers(lanes) < select(count < lanes, count, lanes).convert(int32)
 
 

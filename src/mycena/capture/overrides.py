@@ -1,0 +1,139 @@
+"""Builtins that behave differently while a function is being captured."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from mycena.capture import constructs
+from mycena.capture.numbers import NUMBER_TYPES, Number, SymbolicRange
+from mycena.common import modes
+from mycena.common.data import Concrete, Handle
+from mycena.common.trees import leaves, map_leaves
+from mycena.ir.dtypes import int64
+from mycena.ir.extents import Polynomial
+from mycena.ops import core
+
+
+def _python_type(thing: Any) -> type:
+    return (
+        thing.python_type
+        if isinstance(thing, Number)
+        else int
+        if isinstance(thing, Polynomial)
+        else range
+        if isinstance(thing, SymbolicRange)
+        else type(thing)
+    )
+
+
+def _isinstance(thing: Any, kinds: Any) -> bool:
+    return (
+        isinstance(thing, kinds)
+        if _python_type(thing) is type(thing)
+        else issubclass(_python_type(thing), kinds)
+    )
+
+
+def _converter(kind: type) -> Callable[..., Any]:
+    def convert(*arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) == 1 and isinstance(arguments[0], Handle):
+            return Number.from_tensor(arguments[0], NUMBER_TYPES[kind], kind.__name__)
+        return (
+            arguments[0]
+            if kind is int and arguments and isinstance(arguments[0], Polynomial)
+            else kind(*arguments, **keywords)
+        )
+
+    return convert
+
+
+def _range(*bounds: Any) -> Any:
+    flow = constructs.active_flow()
+    symbolic = Handle | Polynomial if flow and flow.tracer.observer.generality > 1 else Handle
+    return SymbolicRange(*bounds) if any(isinstance(bound, symbolic) for bound in bounds) else range(*bounds)
+
+
+def _extreme(builtin: Callable[..., Any], replaces: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def choose(*arguments: Any, **keywords: Any) -> Any:
+        items = list(arguments[0]) if len(arguments) == 1 else list(arguments)
+        if keywords or not any(isinstance(item, Handle) for item in items):
+            if keywords.get("key") is not None:
+                keywords["key"] = functools.partial(modes.call_user, keywords["key"])
+            return builtin(items, **keywords)
+        return functools.reduce(
+            lambda best, item: constructs.if_(replaces(item, best), lambda: item, lambda: best), items
+        )
+
+    return choose
+
+
+def _quantifier(deciding: bool) -> Callable[[Iterable[Any]], Any]:
+    def decide(items: Iterable[Any]) -> Any:
+        result: Any = not deciding
+        for flag in map(constructs.truth, items):
+            if flag is deciding:
+                return deciding
+            result = result | flag if deciding else result & flag
+        return result
+
+    return decide
+
+
+class _Printed:
+    """An object as it printed at the time."""
+
+    def __init__(self, thing: Any) -> None:
+        self.texts = str(thing), repr(thing)
+
+    def __str__(self) -> str:
+        return self.texts[0]
+
+    def __repr__(self) -> str:
+        return self.texts[1]
+
+
+def _print(*objects: Any, **options: Any) -> None:
+    """Printing happens when the graph runs, in its place among the other effects."""
+    flow = constructs.active_flow()
+    assert flow is not None
+
+    def fixed(leaf: Any) -> Any:
+        if isinstance(leaf, Polynomial):
+            return Number.of(core.cast(leaf, dtype=int64))
+        flow.tracer.observer.read_fields(leaf)
+        return leaf if isinstance(leaf, Handle | str | int | float | None) else _Printed(leaf)
+
+    shown = map_leaves(fixed, objects)
+
+    def show(*arrays: Any) -> None:
+        values = iter(arrays)
+
+        def actual(leaf: Any) -> Any:
+            if not isinstance(leaf, Handle):
+                return leaf
+            if isinstance(leaf, Number):
+                return next(values).item()
+            tensor = object.__new__(type(leaf))  # A Parameter prints as one.
+            vars(tensor).update(vars(leaf), _data=Concrete.of(next(values)), _view=None)
+            return tensor
+
+        print(*map_leaves(actual, shown), **options)
+
+    core.host_call(*(leaf for leaf in leaves(shown) if isinstance(leaf, Handle)), function=show, results=())
+
+
+OVERRIDES: dict[Any, Callable[..., Any]] = {
+    builtins.print: _print,
+    isinstance: _isinstance,
+    type: lambda *arguments: _python_type(*arguments) if len(arguments) == 1 else type(*arguments),
+    range: _range,
+    max: _extreme(max, operator.gt),
+    min: _extreme(min, operator.lt),
+    any: _quantifier(deciding=True),
+    all: _quantifier(deciding=False),
+    **{kind: _converter(kind) for kind in NUMBER_TYPES},
+}

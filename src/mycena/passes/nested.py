@@ -1,0 +1,31 @@
+"""Carries a pass into the graphs that branches, loops and calls hold as attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mycena.ir.graph import Attributes, Function, Graph
+
+
+class NestedPass:
+    """Transforms each nested graph once, so that shared ones stay shared and recursive ones terminate."""
+
+    def __init__(self, transform: Callable[[Graph, NestedPass], Graph]) -> None:
+        self._transform = transform
+        self._done: dict[Graph | Function, Any] = {}
+
+    def attributes(self, attributes: Attributes) -> Attributes:
+        return {name: self._attribute(value) for name, value in attributes.items()}
+
+    def _attribute(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self._attribute, value))
+        if not isinstance(value, Graph | Function):
+            return value
+        if value not in self._done and isinstance(value, Graph):
+            self._done[value] = self._transform(value, self)
+        elif value not in self._done and isinstance(value, Function):
+            function = self._done[value] = Function(value.name, value.parameters, value.results)
+            function.graph = self._transform(value.graph, self)
+        return self._done[value]
