@@ -71,7 +71,7 @@ class Value:
 
 
 class Node:
-    __slots__ = ("operator", "inputs", "attributes", "outputs", "source")
+    __slots__ = ("operator", "inputs", "attributes", "outputs", "source", "origin")
 
     def __init__(
         self,
@@ -86,6 +86,8 @@ class Node:
         self.attributes = attributes
         self.outputs = tuple(Value(type, self) for type in types)
         self.source = source
+        self.origin: Node | None = None
+        """The node of the captured graph that this one was expanded from."""
 
     @property
     def output(self) -> Value:
@@ -141,6 +143,7 @@ class Graph:
         """Append another graph's node, applied to `inputs` of the same types as its own."""
         types = [value.type for value in node.outputs]
         self.nodes.append(Node(node.operator, inputs, node.attributes, types, source or node.source))
+        self.nodes[-1].origin = node.origin
         return self.nodes[-1]
 
     @property

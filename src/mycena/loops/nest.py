@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from mycena.ir.dtypes import DType
 from mycena.ir.extents import Extent, exact_quotient, hint, product, same
@@ -49,6 +50,8 @@ class Nest:
     panel: Axis | None = None
     """Marks a contraction: a sum of products of two loads with affine indices. This axis is the
     innermost of the target and of the second load, and is short enough to stay in registers."""
+    origins: tuple[Any, ...] = ()
+    """What it was made from, for explanations: first the node whose result it stores, then those fused in."""
 
     @cached_property
     def expressions(self) -> list[Expression]:
@@ -124,7 +127,9 @@ class Nest:
             return [atom for part in parts for atom in part if isinstance(atom, Axis)]
 
         panel = successors([self.panel])[-1] if self.panel else None
-        return Nest(tuple(successors(self.axes)), stores, frozenset(successors(self.reduced)), panel)
+        return Nest(
+            tuple(successors(self.axes)), stores, frozenset(successors(self.reduced)), panel, self.origins
+        )
 
 
 def refined(nest: Nest) -> Nest:

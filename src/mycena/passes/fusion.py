@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from mycena.ir.extents import Extent, hint, same
@@ -23,6 +23,7 @@ from mycena.loops.scalar import Buffer
 from mycena.loops.steps import Opaque, Step, buffers_of, can_fail
 from mycena.passes.cost import Work, best_tiles, nest_work
 from mycena.passes.machine import Machine
+from mycena.passes.options import Options
 
 _MOST_CANDIDATES = 4
 
@@ -50,6 +51,9 @@ class Kernel:
     cycles: float = 0
     tiles: tuple[int, ...] = ()
     """A tile's size along each dimension, in units."""
+    island: Hashable = None
+    refusals: dict[Buffer, str] = field(default_factory=dict)
+    """For buffers that it shares with another kernel, why the two are not one."""
 
     @property
     def nests(self) -> list[Nest]:
@@ -94,10 +98,10 @@ def _common_units(first: Extent, second: Extent) -> Extent:
     return first if same(first, second) else 1
 
 
-def _assess(large: Kernel, small: Kernel, machine: Machine) -> _Merge | None:
-    """How the two kernels would run as one, if that is quicker."""
+def _assess(large: Kernel, small: Kernel, machine: Machine) -> _Merge | str:
+    """How the two kernels would run as one, if that is quicker, or else why it is not."""
     if large.work is None or small.work is None:
-        return None
+        return "a branch, loop or call comes between"
     shared = [buffer for buffer in small.written if buffer in large.written]
     binding = [buffer for buffer in shared if small.written[buffer] or large.written[buffer]]
     pairs: list[tuple[int, int, Extent]] = []
@@ -122,7 +126,11 @@ def _assess(large: Kernel, small: Kernel, machine: Machine) -> _Merge | None:
         small.work.projected([pair[1] for pair in pairs]), saved
     )
     cycles, tiles = best_tiles(work, tuple(hint(pair[2]) for pair in pairs), machine)
-    return _Merge(pairs, work, cycles, tiles) if cycles <= large.cycles + small.cycles else None
+    if cycles <= large.cycles + small.cycles:
+        return _Merge(pairs, work, cycles, tiles)
+    if not pairs:
+        return "each tile of one needs all of the other, and together they would run on one thread"
+    return f"the tiles that suit both would take an estimated {cycles / (large.cycles + small.cycles):.2f} times as long"
 
 
 def _absorb(large: Kernel, small: Kernel, merge: _Merge) -> None:
@@ -138,6 +146,7 @@ def _absorb(large: Kernel, small: Kernel, merge: _Merge) -> None:
         large.written[buffer] = written or large.written.get(buffer, False)
         large.footprints[buffer] = max(small.footprints[buffer], large.footprints.get(buffer, 0))
     large.steps += small.steps
+    large.refusals |= small.refusals
     large.dimensions, large.work, large.cycles, large.tiles = (
         dimensions,
         merge.work,
@@ -205,7 +214,8 @@ class _Precedence:
 
 
 class _Fuser:
-    def __init__(self, inputs: Iterable[Buffer], machine: Machine) -> None:
+    def __init__(self, inputs: Iterable[Buffer], machine: Machine, options: Options) -> None:
+        self.options = options
         self.inputs = set(inputs)
         self.machine = machine
         self.precedence = _Precedence()
@@ -226,6 +236,9 @@ class _Fuser:
 
     def add(self, position: int, step: Step) -> None:
         kernel = single_kernel(step, self.machine, position)
+        kernel.island = (
+            self.options.island(step.origins[0]) if isinstance(step, Nest) and step.origins else None
+        )
         conflicts: list[Kernel] = []
         neighbours: dict[Kernel, int] = {}
         for buffer, written in kernel.written.items():
@@ -244,14 +257,24 @@ class _Fuser:
         for other in sorted(neighbours, key=neighbours.__getitem__, reverse=True)[:_MOST_CANDIDATES]:
             kernel = self.try_merge(*self.current([other]), kernel)
 
-    def try_merge(self, other: Kernel, kernel: Kernel) -> Kernel:
-        if other is kernel or not self.precedence.can_merge(other, kernel):
-            return kernel
+    def _obstacle(self, other: Kernel, kernel: Kernel) -> str | None:
+        if other.island != kernel.island or (
+            "stitch" not in self.options.passes and kernel.island is None and not _same_loops(other, kernel)
+        ):
+            return "the settings keep them apart"
+        if not self.precedence.can_merge(other, kernel):
+            return "another kernel must run between them"
         if other in self.current(self.apart[kernel]) or kernel in self.current(self.apart[other]):
+            return "one may raise, and the other must then not have written"
+        return None
+
+    def try_merge(self, other: Kernel, kernel: Kernel) -> Kernel:
+        if other is kernel:
             return kernel
         large, small = (other, kernel) if len(other.written) >= len(kernel.written) else (kernel, other)
-        merge = _assess(large, small, self.machine)
-        if merge is None:
+        merge = self._obstacle(other, kernel) or _assess(large, small, self.machine)
+        if isinstance(merge, str):
+            kernel.refusals.update({buffer: merge for buffer in small.written if buffer in large.written})
             return kernel
         _absorb(large, small, merge)
         self.precedence.merge(large, small)
@@ -260,9 +283,16 @@ class _Fuser:
         return large
 
 
-def fuse(steps: Sequence[Step], inputs: Iterable[Buffer], machine: Machine) -> list[Kernel]:
+def _same_loops(first: Kernel, second: Kernel) -> bool:
+    nests = [step for kernel in (first, second) for _, step in (kernel.steps[0], kernel.steps[-1])]
+    return all(
+        isinstance(nest, Nest) and not nest.reduced and nest.points == nests[0].points for nest in nests
+    )  # type: ignore[union-attr]
+
+
+def fuse(steps: Sequence[Step], inputs: Iterable[Buffer], machine: Machine, options: Options) -> list[Kernel]:
     """The steps as kernels, in an order in which they can run."""
-    fuser = _Fuser(inputs, machine)
+    fuser = _Fuser(inputs, machine, options)
     for position, step in enumerate(steps):
         fuser.add(position, step)
     return fuser.precedence.in_order()

@@ -108,4 +108,10 @@ def _merged(kernel: Kernel, first: Nest, second: Nest) -> Nest | None:
         return forwarded.get(access.buffer) or load(access, mask)
 
     second = second.rewritten(pairs, on_load)
-    return Nest(first.axes, first.stores + second.stores, first.reduced | second.reduced)
+    return Nest(
+        first.axes,
+        first.stores + second.stores,
+        first.reduced | second.reduced,
+        None,
+        first.origins + second.origins,
+    )

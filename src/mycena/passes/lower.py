@@ -27,6 +27,7 @@ from mycena.loops.steps import (
 from mycena.passes import layout
 from mycena.passes.in_place import update_in_place
 from mycena.passes.machine import Machine
+from mycena.passes.options import Options
 from mycena.passes.products import lower_contraction
 from mycena.passes.storage import stored_values
 from mycena.primitives import base, control, reduction
@@ -36,11 +37,11 @@ Locator = Callable[[Sequence[Index]], Access]
 
 
 def lower(
-    graph: Graph, machine: Machine, strides: Mapping[Value, Shape] | None = None
+    graph: Graph, machine: Machine, options: Options, strides: Mapping[Value, Shape] | None = None
 ) -> tuple[list[Step], list[Buffer], list[Buffer]]:
     """The steps in a valid order, the inputs and the outputs. `strides` are of inputs that are not dense."""
     inputs = [Buffer(*value.type[:2], (strides or {}).get(value)) for value in graph.inputs]
-    lowering = _Lowering(graph, list(map(_whole, inputs)), machine, {})
+    lowering = _Lowering(graph, list(map(_whole, inputs)), machine, options, {})
     outputs = [lowering.claim(value) for value in graph.outputs]
     targets = map(dict(zip(graph.inputs, inputs)).__getitem__, graph.updates)
     return lowering.finish(targets, graph.updates.values(), visible=True), inputs, outputs
@@ -76,9 +77,15 @@ class _Lowering:
     """Lowers one graph's nodes. Its results are then claimed, or stored by `finish`."""
 
     def __init__(
-        self, graph: Graph, inputs: Sequence[Locator], machine: Machine, procedures: dict[Function, Procedure]
+        self,
+        graph: Graph,
+        inputs: Sequence[Locator],
+        machine: Machine,
+        options: Options,
+        procedures: dict[Function, Procedure],
     ) -> None:
         self.machine = machine
+        self.options = options
         self.procedures = procedures
         self.steps: list[Step] = []
         self.located = dict(zip(graph.inputs, inputs, strict=True))
@@ -88,12 +95,18 @@ class _Lowering:
         self.unclaimed: set[Buffer] = set()
         self.elements: dict[tuple[Value, Indices, Expression | None], Expression] = {}
         self.transposer = layout.Transposer()
-        stored = stored_values(graph)
+        stored = stored_values(graph, options)
         for node in graph.nodes:
             if node.operator.is_opaque:
                 self.lower_opaque(node)
             elif node.output in stored and 0 not in node.output.type.shape:
+                start = len(self.steps)
                 self.located[node.output] = self.lower_node(node)
+                fused = (
+                    value.node for value, _, _ in self.elements if value.node and value not in self.located
+                )
+                origins = tuple(dict.fromkeys((node, *fused)))
+                self.steps[start:] = [replace(step, origins=origins) for step in self.steps[start:]]  # type: ignore[call-arg]
             self.elements.clear()
 
     def emit(self, *nests: Nest) -> None:
@@ -107,7 +120,11 @@ class _Lowering:
         updates = {
             target: self.claim(value) for target, value in zip(targets, values) if 0 not in value.type.shape
         }
-        return update_in_place(self.steps, updates, visible=visible)
+        return (
+            update_in_place(self.steps, updates, visible=visible)
+            if "in_place" in self.options.passes
+            else [*self.steps, *(copy_nest(new, old) for old, new in updates.items())]
+        )
 
     def element(self, value: Value, indices: Indices, mask: Expression | None) -> Expression:
         key = value, indices, mask
@@ -248,7 +265,9 @@ class _Lowering:
         return self.located.get(value) or _whole(self.dense_buffer(value))
 
     def block(self, graph: Graph, inputs: Sequence[Locator], targets: Sequence[Buffer]) -> list[Step]:
-        return _Lowering(graph, inputs, self.machine, self.procedures).finish(targets, graph.outputs)
+        return _Lowering(graph, inputs, self.machine, self.options, self.procedures).finish(
+            targets, graph.outputs
+        )
 
     def procedure(self, function: Function) -> Procedure:
         if function not in self.procedures:

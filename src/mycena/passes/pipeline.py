@@ -9,6 +9,7 @@ from mycena.ir.graph import Graph, Value, reachable
 from mycena.passes.expand import expand
 from mycena.passes.lower import lower
 from mycena.passes.machine import Machine
+from mycena.passes.options import DEFAULT, Options
 from mycena.passes.plan import Plan, make_plan
 from mycena.passes.simplify import simplify
 from mycena.passes.state import state_to_values
@@ -19,7 +20,9 @@ observers: list[Callable[[str, Graph], None]] = []
 """Each is shown the graph after every pass, with the pass's name. The tests put the verifier here."""
 
 
-def plan_graph(graph: Graph, machine: Machine, strides: Mapping[Value, Shape] | None = None) -> Plan:
+def plan_graph(
+    graph: Graph, machine: Machine, strides: Mapping[Value, Shape] | None = None, options: Options = DEFAULT
+) -> Plan:
     """`strides` gives the layout, in elements, of those inputs that are not dense."""
     for graph_pass in GRAPH_PASSES:
         graph = graph_pass(graph)
@@ -31,4 +34,4 @@ def plan_graph(graph: Graph, machine: Machine, strides: Mapping[Value, Shape] | 
             raise TypeError(
                 f"tensors of dtype {value.type.dtype} can be stored and viewed, but not computed with."
             )
-    return make_plan(*lower(graph, machine, strides), machine)
+    return make_plan(*lower(graph, machine, options, strides), machine, options)

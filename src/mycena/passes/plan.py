@@ -12,6 +12,7 @@ from mycena.loops.steps import Branch, Invoke, Loop, Opaque, Procedure, Step
 from mycena.passes.fusion import fuse
 from mycena.passes.loop_fusion import merge_loops
 from mycena.passes.machine import Machine
+from mycena.passes.options import Options
 from mycena.passes.tiling import Launch, launches_of
 
 
@@ -35,6 +36,8 @@ Phase: TypeAlias = list[Launch] | Opaque
 class Plan:
     inputs: list[Buffer]
     outputs: list[Buffer]
+    machine: Machine
+    options: Options
     phases: list[Phase] = field(default_factory=list)
     procedures: dict[Procedure, list[Phase]] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
@@ -45,9 +48,11 @@ class Plan:
         return [launch for body in bodies for phase in body if isinstance(phase, list) for launch in phase]
 
 
-def make_plan(steps: Sequence[Step], inputs: list[Buffer], outputs: list[Buffer], machine: Machine) -> Plan:
-    plan = Plan(inputs, outputs)
-    plan.phases = _phases(plan, steps, inputs + outputs, machine, visible=inputs)
+def make_plan(
+    steps: Sequence[Step], inputs: list[Buffer], outputs: list[Buffer], machine: Machine, options: Options
+) -> Plan:
+    plan = Plan(inputs, outputs, machine, options)
+    plan.phases = _phases(plan, steps, inputs + outputs, visible=inputs)
     return plan
 
 
@@ -55,11 +60,11 @@ def _phases(
     plan: Plan,
     steps: Sequence[Step],
     external: Collection[Buffer],
-    machine: Machine,
     visible: Collection[Buffer] = (),
 ) -> list[Phase]:
-    kernels = fuse(steps, visible, machine)
-    merge_loops(kernels, external)
+    kernels = fuse(steps, visible, plan.machine, plan.options)
+    if "loop_merge" in plan.options.passes:
+        merge_loops(kernels, external)
     users = Counter(buffer for kernel in kernels for buffer in kernel.written)
     users.update(external)
     phases: list[Phase] = []
@@ -67,13 +72,18 @@ def _phases(
     written: set[Buffer] = set()
     for kernel in kernels:
         if isinstance(step := kernel.steps[0][1], Opaque):
-            phases += _flattened(plan, step, machine)
+            phases += _flattened(plan, step)
             continue
         private = {buffer for buffer in kernel.written if users[buffer] == 1}
-        for launch in launches_of(kernel, private, plan.checks, machine):
+        for launch in launches_of(kernel, private, plan.checks, plan.machine):
             last = phases[-1] if phases else None
             independent = written.isdisjoint(launch.read | launch.written) and read.isdisjoint(launch.written)
-            if isinstance(last, list) and independent and not last[-1].checks:
+            if (
+                isinstance(last, list)
+                and independent
+                and not last[-1].checks
+                and "parallel" in plan.options.passes
+            ):
                 last.append(launch)
             else:
                 phases.append([launch])
@@ -83,18 +93,16 @@ def _phases(
     return phases
 
 
-def _flattened(plan: Plan, step: Opaque, machine: Machine) -> list[Phase]:
+def _flattened(plan: Plan, step: Opaque) -> list[Phase]:
     shared = step.inputs + step.outputs
     start, middle, end = (Label(shared, ()) for _ in range(3))
     if isinstance(step, Branch):
-        first, second = (_phases(plan, arm, shared, machine) for arm in step.arms)
+        first, second = (_phases(plan, arm, shared) for arm in step.arms)
         return [start, Jump(step.inputs[:1], (), middle), *first, Jump((), (), end), middle, *second, end]
     if isinstance(step, Loop):
-        body = _phases(plan, step.body, shared, machine)
+        body = _phases(plan, step.body, shared)
         return [start, Jump(step.outputs[:1], (), end), *body, Jump((), (), start), end]
     if isinstance(step, Invoke) and (procedure := step.procedure) not in plan.procedures:
         plan.procedures[procedure] = []
-        plan.procedures[procedure] = _phases(
-            plan, procedure.body, procedure.parameters + procedure.results, machine
-        )
+        plan.procedures[procedure] = _phases(plan, procedure.body, procedure.parameters + procedure.results)
     return [step]

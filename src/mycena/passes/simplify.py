@@ -12,7 +12,6 @@ from typing import Any
 
 from mycena.ir.extents import Polynomial, Shape, hint, product, same, same_shape
 from mycena.ir.graph import Attributes, Graph, Node, Operator, TensorType, Value, attributes_key
-from mycena.ir.source import Source
 from mycena.loops.nest import identity_of
 from mycena.passes.nested import NestedPass
 from mycena.primitives import control, elementwise, movement, reduction
@@ -54,7 +53,7 @@ def _is_trivial(graph: Graph) -> bool:
 class _Builder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.source: Source | None = None
+        self._replacing: Node
         self._seen: dict[Hashable, Value] = {}
         self._opaque: dict[Hashable, Node] = {}
 
@@ -67,7 +66,8 @@ class _Builder:
     ) -> Value:
         key = operator, tuple(inputs), attributes_key(attributes)
         if key not in self._seen:
-            node = Node(operator, inputs, attributes, [type], self.source)
+            node = Node(operator, inputs, attributes, [type], self._replacing.source)
+            node.origin = self._replacing.origin
             rule = _RULES.get(operator)
             if operator is not movement.full and 0 in type.shape:
                 replacement: Value | None = self.full(0, type)
@@ -99,7 +99,7 @@ class _Builder:
         self, nodes: Sequence[Node], values: dict[Value, Value], inner: Callable[[Attributes], Attributes]
     ) -> None:
         for node in nodes:
-            self.source = node.source
+            self._replacing = node
             inputs = [values[value] for value in node.inputs]
             if node.operator.is_opaque:
                 values.update(zip(node.outputs, self.add_opaque(node, inputs, inner(node.attributes))))

@@ -11,6 +11,7 @@ from collections.abc import Hashable
 from mycena.ir.extents import hint, same_shape
 from mycena.ir.graph import Graph, Node, Value
 from mycena.passes.cost import worth_recomputing
+from mycena.passes.options import DEFAULT, Options
 from mycena.primitives import elementwise, movement, reduction
 from mycena.primitives.base import Mapping
 
@@ -36,7 +37,7 @@ def viewed(value: Value) -> Value:
     return value
 
 
-def stored_values(graph: Graph) -> set[Value]:
+def stored_values(graph: Graph, options: Options) -> set[Value]:
     stored = {*graph.inputs, *graph.results}
     for node in graph.nodes:
         if not isinstance(node.operator, Mapping) or node.operator.can_fail:
@@ -45,6 +46,9 @@ def stored_values(graph: Graph) -> set[Value]:
             stored.update(map(viewed, node.inputs))
         elif node.operator.is_opaque:
             stored.update(node.inputs)
+        for source in map(viewed, node.inputs) if options != DEFAULT else ():
+            if source.node and source.node.inputs and options.island(source.node) != options.island(node):
+                stored.add(source)
 
     reads: dict[Value, Reads] = {}
     depths: dict[Value, int] = {}
@@ -54,7 +58,7 @@ def stored_values(graph: Graph) -> set[Value]:
         if isinstance(node.operator, Mapping):
             value = node.output
             own, depth = reads.pop(value, {}), depths.pop(value, 0)
-            if depth > _LONGEST_CHAIN or _is_worth_storing(value, own, stored):
+            if depth > _LONGEST_CHAIN or _is_worth_storing(value, own, stored, options):
                 stored.add(value)
             if value in stored:
                 own, depth = {value: _size(value)}, 0
@@ -78,13 +82,15 @@ def _reads_through(node: Node, position: int, own: Reads) -> Reads:
     return {(way, operand.type.shape): count for way, count in own.items()}
 
 
-def _is_worth_storing(value: Value, reads: Reads, stored: set[Value]) -> bool:
+def _is_worth_storing(value: Value, reads: Reads, stored: set[Value], options: Options) -> bool:
     operator, size = _mapping(value), _size(value)
     if operator is None or not operator.cost or not size or not reads:
         return False
     uses = sum(reads.values()) / size
     if len(reads) == 1 and uses <= 1.5:
         return False
+    if "recompute" not in options.passes:
+        return True
     broadcast = max(reads.values()) > 1.5 * size
     operations, loaded = 0, 0.0
     pending, seen = [value], {value}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mycena.ir.extents import Extent, Shape, ceiling_divide, dense_strides, exact_quotient, hint, product
 from mycena.loops.index import new_axes
@@ -27,6 +27,9 @@ class Launch:
     written: set[Buffer]
     cycles: float
     checks: bool
+    nests: list[Nest]
+    refusals: dict[Buffer, str]
+    """Why it was not fused with the kernels that it shares these buffers with."""
 
 
 def launches_of(
@@ -56,18 +59,30 @@ def launches_of(
         across = [coordinate for coordinate, axis in enumerate(axes) if axis in nest.reduced]
         for store in nest.stores:
             if across and store.is_reduction:
-                placements[store.target.buffer], finish = _partial_results(store, across, counts)
-                written = written - {store.target.buffer} | {finish.reads[0].buffer}
-                finishing.append(finish)
+                placements[store.target.buffer], combining = _partial_results(store, across, counts)
+                written = written - {store.target.buffer} | {combining.reads[0].buffer}
+                finishing.append(replace(combining, origins=nest.origins[:1]))
         cuts = {
             axis: Cut(coordinate, _scaled(axis.extent, *grid[coordinate]))
             for coordinate, axis in enumerate(axes)
         }
         calls.append(tile_call(nest, cuts, placements, checks))
     padded = (*counts, *[1] * (GRID_RANK - len(counts)))
-    yield Launch(padded, calls, local, read, written, kernel.cycles, any(nest.checks for nest in nests))
+    yield Launch(
+        padded,
+        calls,
+        local,
+        read,
+        written,
+        kernel.cycles,
+        any(nest.checks for nest in nests),
+        nests,
+        kernel.refusals,
+    )
     for nest in finishing:
-        yield from launches_of(single_kernel(nest, machine), set(), checks, machine)
+        finish = single_kernel(nest, machine)
+        finish.refusals[nest.reads[0].buffer] = "it combines the partial results of all the other's tiles"
+        yield from launches_of(finish, set(), checks, machine)
 
 
 def _scaled(extent: Extent, dimension: Dimension, size: int) -> Extent:

@@ -16,6 +16,7 @@ from mycena.loops.routine import STATUS
 from mycena.loops.scalar import Buffer
 from mycena.loops.steps import HostCall, Invoke, Push
 from mycena.passes.memory import plan_memory
+from mycena.passes.options import DEFAULT, Options
 from mycena.passes.pipeline import plan_graph
 from mycena.runtime.buffers import allocate, allocator
 from mycena.runtime.device import Cpu, default_cpu
@@ -36,11 +37,12 @@ class Program:
         symbols: Symbols | None = None,
         strides: Mapping[Value, Shape] | None = None,
         device: Cpu | None = None,
+        options: Options = DEFAULT,
     ) -> None:
         self.device = device or default_cpu()
         self.symbols = symbols
         self.types = [value.type for value in graph.outputs if value.type is not STATE]
-        self.plan = plan_graph(graph, self.device.target.machine, strides)
+        self.plan = plan_graph(graph, self.device.target.machine, strides, options)
         self.code = self.device.code(call.routine for launch in self.plan.launches for call in launch.calls)
         self.accepts = (symbols or Symbols()).guard_function()
         """Whether the program is valid for the given sizes."""
