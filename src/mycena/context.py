@@ -2,68 +2,258 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+import os
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mycena.common.errors import bad_call
 from mycena.common.modes import Observed, refuse_in_capture
+from mycena.ir.source import user_source
+from mycena.passes.dumps import ClusterFile, StageFiles
+from mycena.passes.flags import options_from, parse_flags
+from mycena.passes.options import DEFAULT, Options
+from mycena.passes.pipeline import Watched, Watcher
+from mycena.runtime.cache import code_cache
 
-__all__ = ["GRAPH_MODE", "PYNATIVE_MODE", "get_context", "set_context", "set_device"]
+__all__ = [
+    "COMPATIBLE",
+    "GRAPH_MODE",
+    "LAX",
+    "PYNATIVE_MODE",
+    "STRICT",
+    "JitConfig",
+    "get_context",
+    "set_context",
+    "set_device",
+]
 
 GRAPH_MODE = 0
 PYNATIVE_MODE = 1
+STRICT, COMPATIBLE, LAX = range(3)
+RELEASE, DEBUG = range(2)
+
+
+class FlagWarning(UserWarning):
+    """A flag or an environment variable could not be used as it was written."""
 
 
 @dataclass
 class Settings(Observed):
     mode: int = PYNATIVE_MODE
     device_target: str = "CPU"
-    device_id: int = 0
-    deterministic: str = "ON"
-    # Hints that cannot change a result. Fusion is always on, and eager calls always finish before returning.
     enable_graph_kernel: bool = True
-    jit_config: dict[str, str] | None = None
-    pynative_synchronize: bool = False
+    jit_config: dict[str, str] = field(default_factory=dict)
+    graph_kernel_flags: str = ""
+    save_graphs: int = 0
+    save_graphs_path: str = "."
+    enable_compile_cache: bool = True
+    compile_cache_path: str = ""
+
+    # Hints that cannot change a result, or that concern other devices.
+    ascend_config: dict[str, Any] = field(default_factory=dict)
+    check_bprop: bool = False
+    debug_level: int = RELEASE
+    deterministic: str = "ON"
+    device_id: int = 0
+    disable_format_transform: bool = False
+    enable_reduce_precision: bool = False
+    exec_order: str = "bfs"
+    gpu_config: dict[str, Any] = field(default_factory=dict)
+    inter_op_parallel_num: int = 0
+    jit_syntax_level: int = LAX
     max_call_depth: int = 1000
     max_device_memory: str = ""
+    memory_offload: str = "OFF"
+    memory_optimize_level: str = "O0"
+    mempool_block_size: str = ""
+    op_timeout: int = 0
+    pynative_synchronize: bool = False
+    reserve_class_name_in_scope: bool = True
+    runtime_num_threads: int = 0
+    support_binary: bool = False
+    variable_memory_max_size: str = ""
+
+    # Features that Mycena lacks, which scripts often turn off by name. Only these values are accepted.
+    enable_auto_mixed_precision: bool = False
+    enable_dump: bool = False
+    enable_profiling: bool = False
+    env_config_path: str = ""
+    grad_for_scalar: bool = False
+    precompile_only: bool = False
+    print_file_path: str = ""
 
 
 settings = Settings()
-_CHOICES = {"mode": (GRAPH_MODE, PYNATIVE_MODE), "device_target": ("CPU",), "deterministic": ("ON", "OFF")}
+_DEFAULTS = vars(Settings())
+_LEVELS = ("", "O0", "O1", "O2")
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "mode": (GRAPH_MODE, PYNATIVE_MODE),
+    "device_target": ("CPU",),
+    "save_graphs": (0, 1, 2, 3),
+    "debug_level": (RELEASE, DEBUG),
+    "deterministic": ("ON", "OFF"),
+    "exec_order": ("bfs", "dfs", "gpto"),
+    "jit_syntax_level": (STRICT, COMPATIBLE, LAX),
+    "memory_offload": ("ON", "OFF"),
+    "memory_optimize_level": ("O0", "O1"),
+    **dict.fromkeys(
+        (
+            "enable_auto_mixed_precision",
+            "enable_dump",
+            "enable_profiling",
+            "grad_for_scalar",
+            "precompile_only",
+        ),
+        (False,),
+    ),
+    **dict.fromkeys(("env_config_path", "print_file_path"), ("",)),
+}
+_JIT_CHOICES: dict[str, tuple[Any, ...]] = {
+    "jit_level": _LEVELS,
+    "exc_mode": ("auto", "sink", "no_sink"),
+    "jit_syntax_level": ("", "STRICT", "COMPATIBLE", "LAX"),
+    "debug_level": ("RELEASE", "DEBUG"),
+    "infer_boost": ("off", "on"),
+    "backend": ("", "ms_backend", "GE"),
+}
 
 
-def _check_name(function: str, name: str) -> None:
-    if name not in vars(settings):
+def _check_name(function: str, name: str, known: dict[str, Any]) -> None:
+    if name not in known:
+        raise bad_call(ValueError, function, f"'{name}' is not a setting. They are: {', '.join(known)}.")
+
+
+def _check_choice(function: str, name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if value not in choices:
+        listed = " or ".join(map(repr, choices))
+        raise bad_call(ValueError, function, f"'{name}' must be {listed}, but got {value!r}.")
+
+
+def _check_jit_config(function: str, config: dict[str, Any]) -> None:
+    for name, value in config.items():
+        _check_name(function, name, _JIT_CHOICES)
+        _check_choice(function, name, value, _JIT_CHOICES[name])
+
+
+class JitConfig:
+    """How to compile a function or cell. Only `jit_level` has an effect: "O0" turns fusion off, "O1" on."""
+
+    def __init__(
+        self,
+        jit_level: str = "",
+        exc_mode: str = "auto",
+        jit_syntax_level: str = "",
+        debug_level: str = "RELEASE",
+        infer_boost: str = "off",
+        **kwargs: Any,
+    ) -> None:
+        self.jit_config_dict = {
+            "jit_level": jit_level,
+            "exc_mode": exc_mode,
+            "jit_syntax_level": jit_syntax_level,
+            "debug_level": debug_level,
+            "infer_boost": infer_boost,
+            **kwargs,
+        }
+        _check_jit_config("JitConfig", self.jit_config_dict)
+
+
+def _checked(name: str, value: Any) -> Any:
+    """The value as it is to be kept."""
+    _check_name("set_context", name, _DEFAULTS)
+    kind = type(_DEFAULTS[name])
+    if name.endswith("_path") and isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if name == "jit_config" and isinstance(value, JitConfig):
+        value = value.jit_config_dict
+    if type(value) is not kind and not (name == "save_graphs" and type(value) is bool):
         raise bad_call(
-            ValueError, function, f"'{name}' is not a setting. They are: {', '.join(vars(settings))}."
+            TypeError, "set_context", f"'{name}' must be of type {kind.__name__}, but got {value!r}."
         )
+    if name in _CHOICES:
+        _check_choice("set_context", name, value, _CHOICES[name])
+    if (kind is int and value < 0) or (kind is str and "\0" in value):
+        raise bad_call(ValueError, "set_context", f"'{name}' cannot be {value!r}.")
+    if name == "jit_config":
+        _check_jit_config("set_context", value)
+    if name == "graph_kernel_flags":
+        _warn(name, parse_flags(value)[1])
+    if name.endswith("_path") and value:
+        return os.path.abspath(os.path.expanduser(value))
+    return dict(value) if kind is dict else value
+
+
+def _warn(setting: str, faults: list[str]) -> None:
+    file, line, _ = user_source() or ("<unknown>", 0, "")
+    for fault in faults:
+        warnings.warn_explicit(f"In {setting}, {fault}", FlagWarning, file, line)
 
 
 def set_context(**kwargs: Any) -> None:
     """Change settings. If any is wrong, none is changed.
 
-    With `mode=GRAPH_MODE`, calling a cell compiles it, as `jit` does a function.
+    With `mode=GRAPH_MODE`, calling a cell compiles it, as `jit` does a function. docs/settings.md lists the rest.
     """
     refuse_in_capture("set_context changes how everything after it runs.")
-    for name, value in kwargs.items():
-        _check_name("set_context", name)
-        kind = dict if name == "jit_config" else type(getattr(Settings, name))
-        if type(value) is not kind:
-            raise bad_call(
-                TypeError, "set_context", f"'{name}' must be of type {kind.__name__}, but got {value!r}."
-            )
-        if name in _CHOICES and value not in _CHOICES[name]:
-            choices = " or ".join(map(repr, _CHOICES[name]))
-            raise bad_call(ValueError, "set_context", f"'{name}' must be {choices}, but got {value!r}.")
-    vars(settings).update(kwargs)
+    vars(settings).update({name: _checked(name, value) for name, value in kwargs.items()})
+    code_cache.enabled, code_cache.path = settings.enable_compile_cache, settings.compile_cache_path
 
 
 def get_context(attr_key: str) -> Any:
     """The present value of a setting."""
-    _check_name("get_context", attr_key)
-    return getattr(settings, attr_key)
+    _check_name("get_context", attr_key, _DEFAULTS)
+    value = getattr(settings, attr_key)
+    return dict(value) if isinstance(value, dict) else value
 
 
 def set_device(device_target: str, device_id: int | None = None) -> None:
     """Choose where to compute. The only device is "CPU"."""
     set_context(device_target=device_target, device_id=device_id or 0)
+
+
+def compile_options(jit_level: str | None = None) -> Options:
+    """What the settings and the environment ask of a compilation. Equal settings give the same object.
+
+    `jit_level` is that of the function being compiled, if it has one.
+    """
+    level = jit_level or settings.jit_config.get("jit_level")
+    return _options(
+        level != "O0" if level else settings.enable_graph_kernel,
+        settings.graph_kernel_flags,
+        os.environ.get("MS_DEV_GRAPH_KERNEL_FLAGS", ""),
+        _dump_folder(),
+    )
+
+
+def _dump_folder() -> str | None:
+    level = os.environ.get("MS_DEV_SAVE_GRAPHS")
+    if not (_is_dump_level(level) if level else settings.save_graphs):
+        return None
+    return os.environ.get("MS_DEV_SAVE_GRAPHS_PATH") or settings.save_graphs_path
+
+
+@functools.cache
+def _is_dump_level(level: str) -> bool:
+    if level not in ("0", "1", "2", "3"):
+        _warn("MS_DEV_SAVE_GRAPHS", [f"'{level}' is taken as 0: it must be from 0 to 3."])
+    return level in ("1", "2", "3")
+
+
+_interned: dict[Options, Options] = {DEFAULT: DEFAULT}
+
+
+@functools.cache
+def _options(fusion: bool, own_flags: str, environment_flags: str, dump_folder: str | None) -> Options:
+    overriding, faults = parse_flags(environment_flags)
+    _warn("MS_DEV_GRAPH_KERNEL_FLAGS", faults)
+    flags = parse_flags(own_flags)[0] | overriding
+    options = options_from(flags, fusion)
+    watchers: list[Watcher] = [] if dump_folder is None else [StageFiles(Path(dump_folder))]
+    if flags.get("dump_as_text"):
+        watchers.append(ClusterFile())
+    if watchers:
+        options = Watched(**vars(options), watchers=tuple(watchers))
+    return _interned.setdefault(options, options)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
 
 from mycena.ir.extents import Shape
 from mycena.ir.graph import Graph, Value, reachable
@@ -20,18 +22,39 @@ observers: list[Callable[[str, Graph], None]] = []
 """Each is shown the graph after every pass, with the pass's name. The tests put the verifier here."""
 
 
+class Watcher(Protocol):
+    def see_graph(self, stage: int, name: str, graph: Graph) -> None: ...
+
+    def see_plan(self, stage: int, plan: Plan) -> None: ...
+
+
+@dataclass(frozen=True)
+class Watched(Options):
+    """Options that also show the stages of the compilations that use them, and of no others."""
+
+    watchers: tuple[Watcher, ...] = ()
+
+
 def plan_graph(
     graph: Graph, machine: Machine, strides: Mapping[Value, Shape] | None = None, options: Options = DEFAULT
 ) -> Plan:
     """`strides` gives the layout, in elements, of those inputs that are not dense."""
-    for graph_pass in GRAPH_PASSES:
+    watchers = options.watchers if isinstance(options, Watched) else ()
+    for watcher in watchers:
+        watcher.see_graph(0, "capture", graph)
+    for stage, graph_pass in enumerate(GRAPH_PASSES, 1):
         graph = graph_pass(graph)
         for observer in observers:
             observer(graph_pass.__name__, graph)
+        for watcher in watchers:
+            watcher.see_graph(stage, graph_pass.__name__, graph)
     nodes = (node for each in reachable([graph]) for node in each.nodes)
     for value in (*graph.results, *(value for node in nodes for value in (*node.inputs, *node.outputs))):
         if value.type.dtype.kind in ("complex", "string"):
             raise TypeError(
                 f"tensors of dtype {value.type.dtype} can be stored and viewed, but not computed with."
             )
-    return make_plan(*lower(graph, machine, options, strides), machine, options)
+    plan = make_plan(*lower(graph, machine, options, strides), machine, options)
+    for watcher in watchers:
+        watcher.see_plan(len(GRAPH_PASSES) + 1, plan)
+    return plan
