@@ -101,7 +101,7 @@ def _indexed(
 
 _RULES: dict[Definition, Rule] = {
     **dict.fromkeys((core.reshape_view, core.transpose, core.broadcast, core.slice_, core.embed), _by_axis),
-    **dict.fromkeys((core.windows, core.covering, core.reduce), _by_axis),
+    **dict.fromkeys((core.windows, core.covering, core.reduce, core.transform), _by_axis),
     core.check_index: _elementwise,
     core.concat: _concat,
     core.contract: _contract,

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from mycena.backends import maths
-from mycena.backends.llvm import Value, intrinsic, matched, select
+from mycena.backends.llvm import Value, intrinsic, matched, multiply_add, select
 from mycena.ir.dtypes import DType, bool_, float32, int32, int64, uint8, uint16, uint64, widened
 
 
@@ -138,6 +138,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "add": lambda left, right: left | right if left.dtype is bool_ else left + right,
     "subtract": operator.sub,
     "multiply": lambda left, right: left & right if left.dtype is bool_ else left * right,
+    "multiply_add": multiply_add,
     "divide": operator.truediv,
     "floor_divide": lambda left, right: floored_division(left, right)[0],
     "remainder": lambda left, right: floored_division(left, right)[1],

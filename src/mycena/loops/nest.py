@@ -102,10 +102,15 @@ class Nest:
         elements = hint(product(axis.extent for axis in self.axes_of(access.indices)))
         return min(elements * access.buffer.dtype.itemsize, hint(access.buffer.bytes))
 
-    def stride(self, access: Access, axis: Axis) -> Extent | None:
-        """How far apart the elements are along `axis`, or None if they are not evenly spaced."""
-        irregular = [Index.of(atom) for atom in access.flat.terms if not isinstance(atom, Axis)]
-        return None if irregular and axis in self.axes_of(irregular) else access.flat.terms.get(axis, 0)
+    @cached_property
+    def footprints(self) -> dict[Buffer, int]:
+        """About how many distinct bytes of each buffer the nest touches."""
+        totals: dict[Buffer, int] = {}
+        for access in self.writes + self.reads:
+            totals[access.buffer] = min(
+                totals.get(access.buffer, 0) + self.footprint(access), hint(access.buffer.bytes)
+            )
+        return totals
 
     def rewritten(
         self,

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mycena.common.dispatch import as_tensor, composite
 from mycena.ir.extents import Shape, ceiling_divide, product
-from mycena.ops import core
+from mycena.ops import core, winograd
 from mycena.ops.linear import along_channels, contracted, widened_operands
 from mycena.ops.windowing import Geometry, geometry, padded
+from mycena.ops.winograd import BACKWARD_TILE, FORWARD_TILE
 from mycena.primitives.base import require
 
 if TYPE_CHECKING:
@@ -42,9 +43,11 @@ def _correlate(windows: Tensor, filters: Tensor) -> Tensor:
 @composite
 def _convolve(x: Tensor, weight: Tensor, *, layout: Geometry, groups: int) -> Tensor:
     sizes = weight.shape[2:]
-    return _correlate(
-        layout.windows(x, sizes, layout.padding_for(x.shape[2:], sizes)), _grouped(weight, 0, groups)
-    )
+    padding = layout.padding_for(x.shape[2:], sizes)
+    windows = layout.windows(x, sizes, padding)
+    if winograd.suits(FORWARD_TILE, layout, groups, weight.shape, windows.shape[: x.ndim]):
+        return winograd.convolve(x, weight, padding, FORWARD_TILE)
+    return _correlate(windows, _grouped(weight, 0, groups))
 
 
 @composite
@@ -52,9 +55,13 @@ def _convolve_for_weight(
     x: Tensor, gradient: Tensor, *, layout: Geometry, groups: int, extents: Shape
 ) -> Tensor:
     """The weight's gradient. `extents` is its spatial shape."""
-    rank = len(extents)
+    rank, padding = len(extents), layout.padding_for(x.shape[2:], extents)
+    if winograd.suits(
+        BACKWARD_TILE, layout, groups, (gradient.shape[1], x.shape[1], *extents), gradient.shape
+    ):
+        return winograd.convolve_for_weight(x, gradient, padding, BACKWARD_TILE)
     counts, sizes = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
-    windows = _grouped(layout.windows(x, extents, layout.padding_for(x.shape[2:], extents)), 1, groups)
+    windows = _grouped(layout.windows(x, extents, padding), 1, groups)
     inputs = core.transpose(windows, order=(1, 2, *sizes, 0, *counts))
     outputs = core.transpose(_grouped(gradient, 1, groups), order=(1, 2, 0, *counts))
     if product(extents) == 1:
@@ -111,6 +118,12 @@ def _convolve_for_input(
     befores = [before for before, _ in layout.padding_for(extents, sizes)]
     by_axis = list(map(_phases, extents, sizes, layout.strides, layout.dilations, befores))
     shape = (gradient.shape[0], weight.shape[1] * groups, *extents)
+    if winograd.suits(BACKWARD_TILE, layout, groups, weight.shape, shape):
+        padding = tuple(
+            (2 - before, extent + before - count)
+            for extent, before, count in zip(extents, befores, gradient.shape[2:])
+        )
+        return winograd.convolve(gradient, weight, padding, BACKWARD_TILE, for_input=True)
     if not all(by_axis):
         return core.full(value=0, dtype=gradient.dtype, shape=shape)
     padding = tuple(

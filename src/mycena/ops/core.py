@@ -256,6 +256,7 @@ check_index, gather, scatter = (
     Definition(indexing.gather),
     Definition(indexing.scatter),
 )
+transform = _flat(reduction.transform)  # Only inside operators that have rules of their own.
 host_call = _flat(effects.host_call)
 
 

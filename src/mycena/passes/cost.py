@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mycena.ir.dtypes import DType
-from mycena.ir.extents import hint, same
+from mycena.ir.extents import hint
 from mycena.loops.index import Axis
 from mycena.loops.nest import Nest
 from mycena.loops.routine import GRID_RANK
@@ -23,11 +23,10 @@ _NEAR = 1 / 64
 """Cycles for a byte from the core's own second-level cache."""
 _FAR = 1 / 12
 """Cycles for a byte from the shared cache or memory."""
-_CALL = 60
+_CALL = 120
 _BARRIER = 2500
-_RESTART = 24
+_RESTART = 16
 """Cycles lost each time a run of consecutive addresses ends and the prefetcher must find the next."""
-_NOMINAL_THREADS = 4
 _MOST_TILES = 1 << 14
 _OPERATIONS_PER_BYTE = 2.5
 
@@ -115,13 +114,13 @@ def nest_work(nest: Nest, grid: Sequence[Axis], machine: Machine) -> Work:
     else:
         operations = sum(operation_cost(expression.operation) for expression in nest.expressions)
         cycles = nest.points / lanes * (operations + len(nest.reads) + len(nest.stores)) / 2.5
-    everything = (1 << len(grid)) - 1
+    arithmetic, everything = cycles, (1 << len(grid)) - 1
     repeated, resident, counted = [], [], set()
     for access in (*nest.writes, *nest.reads):
         if access.buffer in counted:
             continue
         counted.add(access.buffer)
-        size, axes = nest.footprint(access), nest.axes_of(access.indices)
+        size, axes = nest.footprints[access.buffer], nest.axes_of(access.indices)
         mask = sum(1 << position for position, axis in enumerate(grid) if axis in axes)
         cycles += size * _FAR
         resident.append((mask, float(size)))
@@ -133,30 +132,27 @@ def nest_work(nest: Nest, grid: Sequence[Axis], machine: Machine) -> Work:
             if stride:
                 runs = max(1.0, size / (stride * hint(axis.extent)))
                 repeated.append((1 << position, runs * _RESTART))
-                if same(access.flat.terms[axis], 1) and nest.panel is None:
-                    repeated.append(
-                        (
-                            1 << position,
-                            cycles / hint(axis.extent) * lanes / 4 / len(nest.writes + nest.reads),
-                        )
-                    )
+    if nest.panel is None and nest.axes and nest.axes[-1] in grid:
+        # Each cut across the vectors' own axis leaves half a vector idle in every row.
+        repeated.append((1 << grid.index(nest.axes[-1]), arithmetic / hint(nest.axes[-1].extent) * lanes / 2))
     return Work(cycles, 0, 1, tuple(repeated), tuple(resident)).projected(range(len(grid)))
 
 
 def _kernel_cycles(work: Work, counts: Sequence[int], machine: Machine) -> float:
-    def tiles_along(mask: int) -> int:
-        return math.prod(count for position, count in enumerate(counts) if mask >> position & 1)
-
-    tiles = math.prod(counts)
-    resident = sum(size / tiles_along(mask) for mask, size in work.resident)
-    spilled = min(1.0, resident / machine.second_cache) ** 2
-    per_byte = _NEAR * (0.5 if resident <= machine.first_cache else 1) + (_FAR - _NEAR) * spilled
+    # The number of tiles along each set of dimensions, by its mask.
+    along = [1]
+    for count in counts:
+        along += [each * count for each in along]
+    tiles = along[-1]
+    resident = sum(size / along[mask] for mask, size in work.resident)
+    spilled = 1 / (1 + (0.75 * machine.second_cache / max(resident, 1)) ** 2)
+    per_byte = _NEAR * (0.75 if resident <= machine.first_cache else 1) + (_FAR - _NEAR) * spilled
     total = work.cycles + work.reused * per_byte + tiles * work.nests * _CALL
-    total += sum(cycles * (tiles_along(mask) - 1) for mask, cycles in work.repeated)
+    total += sum(cycles * (along[mask] - 1) for mask, cycles in work.repeated)
     if tiles == 1:
         return total
     # Threads never finish together: on average they wait for a fraction of a tile.
-    return total * (1 / min(tiles, _NOMINAL_THREADS) + 0.125 / tiles) + _BARRIER
+    return total * (1 / min(tiles, machine.cores) + 0.125 / tiles) + _BARRIER
 
 
 def _next_tile(units: int, size: int) -> int:
@@ -174,22 +170,37 @@ def _next_tile(units: int, size: int) -> int:
 def best_tiles(work: Work, units: tuple[int, ...], machine: Machine) -> tuple[float, tuple[int, ...]]:
     """The kernel's cycles, and the tile size along each dimension that achieves them."""
 
+    @functools.cache
     def cycles(sizes: tuple[int, ...]) -> float:
         return _kernel_cycles(work, [-(-total // size) for total, size in zip(units, sizes)], machine)
 
-    best = current = cycles(units), units
-    setbacks = 0
-    # Halving may hurt before it helps, as when a tile first fits in cache, so look a little further.
-    while setbacks < 2 and best[0] > _BARRIER and math.prod(units) < _MOST_TILES * math.prod(current[1]):
-        sizes = current[1]
+    def halvings(sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
         free = sum(size < total for size, total in zip(sizes, units)) < GRID_RANK
-        options = [
+        return [
             (*sizes[:position], _next_tile(total, size), *sizes[position + 1 :])
             for position, (size, total) in enumerate(zip(sizes, units))
             if size > 1 and (free or size < total)
         ]
-        if not options:
-            break
-        current = min(((cycles(option), option) for option in options), key=lambda pair: pair[0])
-        best, setbacks = (current, 0) if current[0] < best[0] else (best, setbacks + 1)
-    return best
+
+    best = units
+    # Halving may hurt before it helps, as when a tile first fits in cache, so each path goes well past its best.
+    # One takes the best step each time, and one keeps tiles contiguous by cutting the outermost dimension.
+    for step in (lambda options: min(options, key=cycles), lambda options: options[0]):
+        sizes = units
+        while (options := halvings(sizes)) and cycles(sizes) > _BARRIER:
+            sizes = step(options)
+            too_fine = math.prod(units) > _MOST_TILES * math.prod(sizes)
+            if too_fine or cycles(sizes) > 1.15 * max(cycles(best), cycles(units) / machine.cores):
+                break
+            best = min(best, sizes, key=cycles)
+    return cycles(best), best
+
+
+def worth_holding(written: int, shared: int, distance: int) -> bool:
+    """Whether to compute `written` bytes `distance` steps before they are wanted, to reuse `shared` ones."""
+    return distance <= 32 or written <= max(1 << 18, shared // 2)
+
+
+def worth_merging(together: float, first: float, second: float) -> bool:
+    """Near ties go to the merge, since the next one often needs it."""
+    return together <= first + second + 0.1 * min(first, second)

@@ -11,7 +11,6 @@ legal merge is worthwhile is for `passes.cost` to say.
 
 from __future__ import annotations
 
-import heapq
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -21,11 +20,13 @@ from mycena.loops.index import Axis
 from mycena.loops.nest import Nest, leading_axis
 from mycena.loops.scalar import Buffer
 from mycena.loops.steps import Opaque, Step, buffers_of, can_fail
-from mycena.passes.cost import Work, best_tiles, nest_work
+from mycena.passes.cost import Work, best_tiles, nest_work, worth_holding, worth_merging
 from mycena.passes.machine import Machine
 from mycena.passes.options import Options
 
 _MOST_CANDIDATES = 4
+_PULL = 0.02
+"""How many shared bytes a cycle of a neighbour's work counts for, in choosing which to try first."""
 
 
 @dataclass
@@ -51,6 +52,9 @@ class Kernel:
     cycles: float = 0
     tiles: tuple[int, ...] = ()
     """A tile's size along each dimension, in units."""
+    first: int = 0
+    last: int = 0
+    """The positions of its first and last steps."""
     island: Hashable = None
     refusals: dict[Buffer, str] = field(default_factory=dict)
     """For buffers that it shares with another kernel, why the two are not one."""
@@ -63,10 +67,11 @@ class Kernel:
 def single_kernel(step: Step, machine: Machine, position: int = 0) -> Kernel:
     read, written = buffers_of(step)
     kernel = Kernel([(position, step)], dict.fromkeys(read, False) | dict.fromkeys(written, True))
+    kernel.first = kernel.last = position
     if isinstance(step, Opaque):
         return kernel
     accesses = step.reads + step.writes
-    kernel.footprints = {access.buffer: step.footprint(access) for access in accesses}
+    kernel.footprints = dict(step.footprints)
     leaders = [[leading_axis(access, at) for at in range(len(access.indices))] for access in accesses]
     for axis in step.axes:
         owners: dict[Buffer, int | None] = {}
@@ -126,7 +131,7 @@ def _assess(large: Kernel, small: Kernel, machine: Machine) -> _Merge | str:
         small.work.projected([pair[1] for pair in pairs]), saved
     )
     cycles, tiles = best_tiles(work, tuple(hint(pair[2]) for pair in pairs), machine)
-    if cycles <= large.cycles + small.cycles:
+    if worth_merging(cycles, large.cycles, small.cycles):
         return _Merge(pairs, work, cycles, tiles)
     if not pairs:
         return "each tile of one needs all of the other, and together they would run on one thread"
@@ -146,6 +151,7 @@ def _absorb(large: Kernel, small: Kernel, merge: _Merge) -> None:
         large.written[buffer] = written or large.written.get(buffer, False)
         large.footprints[buffer] = max(small.footprints[buffer], large.footprints.get(buffer, 0))
     large.steps += small.steps
+    large.first, large.last = min(large.first, small.first), max(large.last, small.last)
     large.refusals |= small.refusals
     large.dimensions, large.work, large.cycles, large.tiles = (
         dimensions,
@@ -197,20 +203,22 @@ class _Precedence:
                 pending += self.after[other]
 
     def in_order(self) -> list[Kernel]:
-        """A valid order that stays close to the program's, which keeps values' lifetimes short."""
-        waiting = {kernel: len(before) for kernel, before in self.before.items()}
-        ranks = {kernel: max(position for position, _ in kernel.steps) for kernel in waiting}
-        by_rank = {rank: kernel for kernel, rank in ranks.items()}
-        ready = sorted(ranks[kernel] for kernel, count in waiting.items() if not count)
-        order = []
-        while ready:
-            order.append(by_rank[heapq.heappop(ready)])
-            for other in self.after[order[-1]]:
-                waiting[other] -= 1
-                if not waiting[other]:
-                    heapq.heappush(ready, ranks[other])
-        assert len(order) == len(waiting)
-        return order
+        """Each kernel where its first nest stood in the program, after whatever it needs.
+
+        So an update that has joined its gradient's kernel runs with it, and the gradient is not kept.
+        """
+        order: dict[Kernel, None] = {}
+        pending = [(kernel, False) for kernel in sorted(self.before, key=lambda kernel: -kernel.first)]
+        while pending:
+            kernel, ready = pending.pop()
+            if ready:
+                order[kernel] = None
+            elif kernel not in order:
+                pending.append((kernel, True))
+                pending += (
+                    (other, False) for other in sorted(self.before[kernel], key=lambda other: -other.first)
+                )
+        return list(order)
 
 
 class _Fuser:
@@ -240,13 +248,16 @@ class _Fuser:
             self.options.island(step.origins[0]) if isinstance(step, Nest) and step.origins else None
         )
         conflicts: list[Kernel] = []
-        neighbours: dict[Kernel, int] = {}
+        # A small nest between two large ones must join them, not other small ones, or it would keep them apart.
+        neighbours: dict[Kernel, float] = {}
         for buffer, written in kernel.written.items():
             writers = self.writers[buffer] = self.current(self.writers.get(buffer, ()))
             readers = self.readers[buffer] = self.current(self.readers.get(buffer, ()))
             conflicts += writers + readers if written else writers
             for other in (*writers[-_MOST_CANDIDATES:], *readers[-2:]):
-                neighbours[other] = neighbours.get(other, 0) + kernel.footprints.get(buffer, 0)
+                neighbours[other] = neighbours.get(other, other.cycles * _PULL) + kernel.footprints.get(
+                    buffer, 0
+                )
             (writers if written else readers).append(kernel)
         effect = isinstance(step, Opaque) or any(access.buffer in self.inputs for access in step.writes)
         self.fallible = self.current(self.fallible)
@@ -266,6 +277,17 @@ class _Fuser:
             return "another kernel must run between them"
         if other in self.current(self.apart[kernel]) or kernel in self.current(self.apart[other]):
             return "one may raise, and the other must then not have written"
+        if self.precedence.after[other].keys() - {kernel} and kernel.first > other.last:
+            sizes = kernel.footprints.items()
+            written = sum(
+                size for buffer, size in sizes if kernel.written[buffer] and buffer not in self.inputs
+            )
+            if not worth_holding(
+                written,
+                sum(size for buffer, size in sizes if buffer in other.written),
+                kernel.first - other.last,
+            ):
+                return "its results would take up memory long before they are needed"
         return None
 
     def try_merge(self, other: Kernel, kernel: Kernel) -> Kernel:

@@ -50,14 +50,14 @@ def update_in_place(steps: Sequence[Step], updates: Mapping[Buffer, Buffer], *, 
 
 
 def _reads_only_what_it_replaces(step: Step, old: Buffer) -> bool:
-    if not isinstance(step, Nest) or step.reduced:
+    if not isinstance(step, Nest) or step.reduced or len(step.stores) > 1:
         return False
     return all(access.flat == step.writes[0].flat for access in step.reads if access.buffer is old)
 
 
 def _changes_nothing(nest: Nest) -> bool:
     """True of the copy that precedes a scatter, once both are in place."""
-    (store,) = nest.stores
-    if store.combine or store.value.operation != "load" or store.value.operands:
+    store, *others = nest.stores
+    if others or store.combine or store.value.operation != "load" or store.value.operands:
         return False
     return store.value.detail.buffer is store.target.buffer and store.value.detail.flat == store.target.flat

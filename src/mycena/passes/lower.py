@@ -149,6 +149,8 @@ class _Lowering:
             return locator
         if isinstance(node.operator, base.Writing):
             writes = node.operator.writes(value.type, *operands, **node.attributes)
+            if node.operator is reduction.transform:
+                return self.fill_together(value.type, writes)
             if len(writes) > 1:
                 return self.fill_in_parts(value.type, writes, dense=value in self.leaving)
             return self.fill(value.type, writes[0], dense=value in self.leaving)
@@ -175,6 +177,13 @@ class _Lowering:
         axes = kept if dense and not nest.reduced else order
         self.emit(*self.transposer.improve(Nest(tuple(axes), (store,), nest.reduced)))
         return _locator(buffer, type.shape)
+
+    def fill_together(self, type: TensorType, writes: list[Write]) -> Locator:
+        """Store in row-major order a value whose writes share their axes, and so one nest."""
+        buffer = Buffer(type.dtype, type.shape)
+        stores = tuple(Store(Access(buffer, write.indices), write.value) for write in writes)
+        self.emit(refined(Nest(tuple(writes[0].axes), stores)))
+        return _whole(buffer)
 
     def fill_in_parts(self, type: TensorType, writes: list[Write], *, dense: bool) -> Locator:
         buffer = Buffer(type.dtype, type.shape)

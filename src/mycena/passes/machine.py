@@ -13,6 +13,8 @@ class Machine:
     registers: int
     first_cache: int
     second_cache: int
+    cores: int = 4
+    """How many the hardware has, roughly, whatever share of them this process gets."""
 
     def lanes(self, dtype: DType) -> int:
         return max(1, self.vector_bytes // max(4, dtype.itemsize))

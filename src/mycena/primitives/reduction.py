@@ -8,7 +8,7 @@ import itertools
 from mycena.ir.dtypes import widened
 from mycena.ir.graph import TensorType
 from mycena.loops.index import ZERO, Index, new_axes
-from mycena.loops.scalar import Expression, cast
+from mycena.loops.scalar import Expression, cast, constant
 from mycena.primitives.base import Operand, Point, Primitive, Write, common_dtype, mapping, require, writing
 
 
@@ -39,6 +39,55 @@ def unrolled_reduce(point: Point, x: Operand, *, axes: tuple[int, ...], combine:
     ]
     values = [cast(x.at(indices), widened(x.dtype)) for indices in itertools.product(*choices)]
     return cast(functools.reduce(lambda *pair: Expression(combine, pair[0].dtype, pair), values), x.dtype)
+
+
+def _transform_type(
+    x: TensorType, *, axes: tuple[int, ...], matrix: tuple[tuple[float, ...], ...]
+) -> TensorType:
+    fits = all(x.shape[axis] == len(matrix[0]) for axis in axes)
+    require(fits, "a matrix of {} does not fit axes {} of shape {}.", matrix, axes, x.shape)
+    return TensorType(
+        x.dtype, tuple(len(matrix) if axis in axes else extent for axis, extent in enumerate(x.shape))
+    )
+
+
+@writing(_transform_type)
+def transform(
+    result: TensorType, x: Operand, *, axes: tuple[int, ...], matrix: tuple[tuple[float, ...], ...]
+) -> list[Write]:
+    """Multiplies by a small constant matrix along each of `axes`, in registers and skipping its zeros.
+
+    The result is stored in row-major order, so with no axes this fixes a layout.
+    """
+    loop_axes, outer = new_axes([1 if axis in axes else extent for axis, extent in enumerate(x.shape)])
+
+    def indices(block: tuple[int, ...]) -> tuple[Index, ...]:
+        return tuple(
+            index + block[axes.index(axis)] if axis in axes else index for axis, index in enumerate(outer)
+        )
+
+    @functools.cache
+    def element(block: tuple[int, ...], done: int) -> Expression:
+        """An element of the block, with the matrix applied along the first `done` axes."""
+        if not done:
+            return x.at(indices(block))
+        row = enumerate(matrix[block[done - 1]])
+        terms = [
+            (factor, element((*block[: done - 1], at, *block[done:]), done - 1))
+            for at, factor in row
+            if factor
+        ]
+        (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+        total = total if factor == 1 else Expression("multiply", x.dtype, [constant(factor, x.dtype), total])
+        for factor, term in rest:
+            if abs(factor) == 1:
+                total = Expression("add" if factor > 0 else "subtract", x.dtype, [total, term])
+            else:
+                total = Expression("multiply_add", x.dtype, [constant(factor, x.dtype), term, total])
+        return total
+
+    blocks = itertools.product(range(len(matrix)), repeat=len(axes))
+    return [Write(loop_axes, indices(block), element(block, len(axes))) for block in blocks]
 
 
 def _contract_type(left: TensorType, right: TensorType, *, batch: int, depth: int) -> TensorType:

@@ -171,7 +171,9 @@ def _choose_unrolling(analysis: Analysis, schedule: Schedule, machine: Machine) 
         for axis, extent in enumerate(routine.extents)
         if routine.reduced[axis] and axis != vector and isinstance(extent, int)
     }
-    whole = len(taps) == sum(routine.reduced) and math.prod(taps.values()) <= _MOST_UNROLLED_TAPS
+    whole = len(taps) == sum(routine.reduced) and math.prod(taps.values()) <= _MOST_UNROLLED_TAPS // (
+        3 if len(taps) == 1 else 1
+    )
     factors: dict[int, int] = taps if whole and assess(taps) < math.inf else {}
     while True:
         options = []

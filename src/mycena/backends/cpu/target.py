@@ -45,7 +45,9 @@ class Target:
     def machine(self) -> Machine:
         vector_bytes = 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
         registers = 16 if self.is_x86 and vector_bytes < 64 else 32
-        return Machine(vector_bytes, registers, self.first_cache, self.second_cache)
+        return Machine(
+            vector_bytes, registers, self.first_cache, self.second_cache, min(16, max(4, os.cpu_count() or 1))
+        )
 
     @property
     def spin_hint(self) -> tuple[str, tuple[int, ...]]:
