@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import pytest
 
 import mycena as ms
@@ -5,6 +8,11 @@ from mycena.ir.verifier import verify
 from mycena.passes import pipeline
 
 pipeline.observers.append(lambda name, graph: verify(graph))
+
+# Set on import, since some tests compile while they are collected. Child processes inherit it.
+_cache_home = tempfile.TemporaryDirectory(prefix="mycena-tests-", ignore_cleanup_errors=True)
+os.environ["XDG_CACHE_HOME"] = _cache_home.name
+os.environ.pop("MS_COMPILER_CACHE_PATH", None)
 
 
 @pytest.fixture(params=["eager", "jit"])

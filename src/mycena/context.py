@@ -195,7 +195,8 @@ def _warn(setting: str, faults: list[str]) -> None:
 def set_context(**kwargs: Any) -> None:
     """Change settings. If any is wrong, none is changed.
 
-    With `mode=GRAPH_MODE`, calling a cell compiles it, as `jit` does a function. docs/settings.md lists the rest.
+    With `mode=GRAPH_MODE`, calling a cell compiles it, as `jit` does a function.
+    The other settings are in docs/settings.md.
     """
     refuse_in_capture("set_context changes how everything after it runs.")
     vars(settings).update({name: _checked(name, value) for name, value in kwargs.items()})

@@ -70,8 +70,14 @@ PRIMITIVES = frozenset(
     for thing in vars(module).values()
     if isinstance(thing, Operator)
 )
-BASIC = PRIMITIVES.union(*(ours | {theirs} for theirs, ours in _OTHER_NAMES.items() if ours & PRIMITIVES))
-"""The primitives, and the operators that are little more than one of them."""
+BASIC = frozenset(
+    name + ending
+    for names in (PRIMITIVES, *(ours | {theirs} for theirs, ours in _OTHER_NAMES.items()))
+    if names & PRIMITIVES
+    for name in names
+    for ending in ("", "grad")
+)
+"""The primitives, the operators that are little more than one of them, and their gradients."""
 
 
 def meanings(name: str) -> frozenset[str]:

@@ -1,8 +1,8 @@
 """Object code kept on disk between processes: one file for each entry, named by its key.
 
-A file is a digest, of the key and the code together, and then the code. So an entry that is cut short, damaged
-or under the wrong name is a miss, and nothing in it is interpreted before the digest matches. The digest
-guards against accidents; what guards against other users is that only the owner can write in the folder.
+A file is a digest, of the key and the code together, and then the code. So an entry that is cut short,
+damaged or under the wrong name is a miss, and nothing in it is interpreted before the digest matches. The
+digest guards against accidents. What guards against other users is that only the owner can write there.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import hashlib
 import os
 import re
 import stat
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -33,22 +34,20 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 _OUR_FILES = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]+)?")
 _RENEWED_AFTER = 3600
 """Seconds. Using an entry that is older than this marks it as recent."""
-_CODE_WRITERS = ("backends", "ir", "loops", "passes/machine.py", "runtime/engine.py", "runtime/building.py")
-"""The source that has a say in what code a given routine becomes."""
+_COMPILER_LAYERS = ("ir", "loops", "primitives", "passes", "backends", "runtime")
 
 
 @functools.cache
 def _compiler_digest() -> bytes:
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
-    for part in map(Path(PACKAGE_FOLDER).joinpath, _CODE_WRITERS):
-        for path in sorted(part.rglob("*.py")) if part.is_dir() else [part]:
+    for layer in _COMPILER_LAYERS:
+        for path in sorted(Path(PACKAGE_FOLDER, layer).rglob("*.py")):
             digest.update(hashlib.sha256(path.read_bytes()).digest())
     return digest.digest()
 
 
 # Read now: by the first compilation, an upgrade may have replaced the files that this process is running.
-with suppress(OSError):
-    _compiler_digest()
+_compiler_digest()
 
 
 def key_of(target: Target, description: str) -> str:
@@ -85,10 +84,10 @@ class CodeCache:
     @property
     def folder(self) -> Path:
         """Always one of our own making, since the user's may be shared or hold other things."""
-        chosen = os.environ.get("MS_COMPILER_CACHE_PATH") or self.path
+        if chosen := os.environ.get("MS_COMPILER_CACHE_PATH") or self.path:
+            return Path(os.path.expanduser(chosen), "mycena-cache")
         standard = os.environ.get("XDG_CACHE_HOME", "")
-        parent = chosen or (standard if os.path.isabs(standard) else "~/.cache")
-        return Path(os.path.expanduser(parent), "mycena")
+        return Path(standard if os.path.isabs(standard) else os.path.expanduser("~/.cache"), "mycena")
 
     @contextmanager
     def _shard(self, key: str) -> Iterator[int]:
@@ -133,7 +132,7 @@ class CodeCache:
 
     def write(self, key: str, code: bytes) -> None:
         """There is no flush to disk, which would cost more than compiling: the digest shows a lost write."""
-        temporary = f"{key}.{os.urandom(8).hex()}"
+        temporary = f"{key}.{os.getpid():x}{threading.get_ident():x}"
         with suppress(OSError), self._shard(key) as shard:
             try:
                 with open(

@@ -9,25 +9,19 @@ import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from mycena.backends.cpu.driver import driver_module
 from mycena.backends.cpu.pool import Pool, pool_words
-from mycena.backends.cpu.routines import routines_module
 from mycena.backends.cpu.target import Target, host_target
 from mycena.loops.routine import Routine
-from mycena.runtime.engine import Engine, Library, compile_lock
+from mycena.runtime.building import Builder, Code
+from mycena.runtime.cache import code_cache
+from mycena.runtime.engine import Engine, compile_lock
 
 _MOST_ROUTINES = 8192
 _MOST_THREADS = 1024
 _METH_FASTCALL = 0x80
-
-
-class Code(NamedTuple):
-    address: int
-    library: Library
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -64,19 +58,20 @@ class Cpu:
     def __init__(self, target: Target, threads: int) -> None:
         self.target = target
         self.threads = threads
-        self.compiled = 0
-        """How many routines have been compiled."""
-        self._engine = Engine(target)
+        self._builder = Builder(Engine(target), code_cache, threads)
         self._code: OrderedDict[Routine, Code] = OrderedDict()
-        self._driver = self._engine.load(driver_module(target), ["python_entry"])
-        self._entry = _MethodDefinition(
-            b"compiled", self._driver.addresses["python_entry"], _METH_FASTCALL, None
-        )
+        self._driver = self._builder.driver()
+        self._entry = _MethodDefinition(b"compiled", self._driver.address, _METH_FASTCALL, None)
         self._pool = np.zeros(pool_words(threads), np.int64)
         self.pool_address = self._pool.ctypes.data
         self._reset_pool()
         os.register_at_fork(after_in_child=self._reset_pool)
         _keep_for_ever(self)  # Workers run this code, on this pool, until the process ends.
+
+    @property
+    def compiled(self) -> int:
+        """How many routines have been compiled, as against found in the disk cache."""
+        return self._builder.compiled
 
     def _reset_pool(self) -> None:
         """Forget the workers, which a fork does not copy. The driver starts them when it needs them."""
@@ -87,17 +82,8 @@ class Cpu:
         """Machine code for each routine. It stays loaded while anything holds its `Code`."""
         wanted = dict.fromkeys(routines)
         with compile_lock:
-            missing = {
-                f"routine{number}": routine
-                for number, routine in enumerate(wanted)
-                if routine not in self._code
-            }
-            if missing:
-                library = self._engine.load(routines_module(missing, self.target), missing)
-                self._code.update(
-                    {routine: Code(library.addresses[name], library) for name, routine in missing.items()}
-                )
-                self.compiled += len(missing)
+            if missing := [routine for routine in wanted if routine not in self._code]:
+                self._code.update(self._builder.routines(missing))
             found = {}
             for routine in wanted:
                 found[routine] = self._code[routine]
