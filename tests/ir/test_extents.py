@@ -101,6 +101,12 @@ def test_using_a_size_as_a_number_pins_it(use):
     assert [size for size in range(9) if symbols.guard_function()(size)] == [4]
 
 
+def test_a_users_lookup_means_the_integer_and_is_guarded():
+    symbols = Symbols()
+    assert symbols.new(3) + 1 in {4, 7}
+    assert [symbols.guard_function()(size) for size in (3, 5)] == [True, False]
+
+
 def test_what_holds_for_all_sizes_needs_no_guard():
     symbols = Symbols()
     a, b = symbols.new(3), symbols.new(3)
@@ -109,7 +115,6 @@ def test_what_holds_for_all_sizes_needs_no_guard():
     assert type(a - a) is int
     assert same(6 * a * b // (2 * b), 3 * a)
     assert same((4 * a + 8) % 4, 0)
-    assert hash(a * b + 1) == hash(1 + b * a)
     assert not same(a, b)
     assert not same(a, 3)
     assert not same_shape((a,), (a, 1))

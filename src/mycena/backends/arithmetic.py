@@ -65,7 +65,7 @@ def _extremum(larger: bool) -> Callable[[Value, Value], Value]:
 
 
 def _truncated_division(left: Value, right: Value) -> tuple[Value, Value]:
-    """Quotient and remainder. Dividing by zero gives zeros, and the least integer by -1 wraps, as in NumPy."""
+    """Quotient and remainder. As in NumPy, a zero divisor gives zeros, and the least integer by -1 wraps."""
     left, right = matched(left, right)
     by_zero = right.equals(0)
     if left.dtype.kind == "unsigned":

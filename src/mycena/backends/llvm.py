@@ -7,6 +7,8 @@ quicker than building `llvmlite.ir` objects.
 
 from __future__ import annotations
 
+import functools
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,11 +33,13 @@ class Features:
     """Whether `llvm.floor` and its kin are instructions. Otherwise they would become library calls."""
 
 
+@functools.cache
 def type_text(dtype: DType, lanes: int = 1) -> str:
     element = "i1" if dtype is bool_ else _FLOAT_TYPES[dtype] if dtype.is_float else f"i{dtype.bits}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@functools.cache
 def type_suffix(dtype: DType, lanes: int = 1) -> str:
     """How a type is spelled in the name of an overloaded intrinsic."""
     element = "i1" if dtype is bool_ else f"{'f' if dtype.is_float else 'i'}{dtype.bits}"
@@ -142,7 +146,8 @@ class Value:
         return result
 
     def binary(self, opcode: str, other: Operand) -> Value:
-        left, right = matched(self, other)
+        alike = isinstance(other, Value) and other.lanes == self.lanes and other.dtype is self.dtype
+        left, right = (self, other) if alike and isinstance(other, Value) else matched(self, other)
         return self.function.pure(f"{opcode} {left}, {right.text}", left.dtype, left.lanes)
 
     def _compare(self, relation: str, other: Operand) -> Value:
@@ -154,21 +159,26 @@ class Value:
             opcode = f"icmp {sign}{relation}"
         return self.function.pure(f"{opcode} {left}, {right.text}", bool_, left.lanes)
 
-    def __add__(self, other: Operand) -> Value:
+    def _folded(
+        self, opcode: str, fold: Callable[[float, float], float], neutral: int, other: Operand
+    ) -> Value:
+        """Integer arithmetic, most of which is on addresses and known while writing."""
         if self.dtype.is_float:
-            return self.binary("fadd", other)
-        left, right = matched(self, other)
-        if left.number is not None and right.number is not None:
-            return left.like(left.number + right.number)
-        return right if left.number == 0 else left if right.number == 0 else left.binary("add", right)
+            return self.binary(f"f{opcode}", other)
+        number, lanes = (other.number, other.lanes) if isinstance(other, Value) else (other, 1)
+        if number is not None and self.number is not None:
+            return self.function.constant(fold(self.number, number), self.dtype, max(self.lanes, lanes))
+        if number == neutral and lanes <= self.lanes:
+            return self
+        if self.number == neutral and isinstance(other, Value) and self.lanes <= lanes:
+            return other
+        return self.binary(opcode, other)
+
+    def __add__(self, other: Operand) -> Value:
+        return self._folded("add", operator.add, 0, other)
 
     def __mul__(self, other: Operand) -> Value:
-        if self.dtype.is_float:
-            return self.binary("fmul", other)
-        left, right = matched(self, other)
-        if left.number is not None and right.number is not None:
-            return left.like(left.number * right.number)
-        return right if left.number == 1 else left if right.number == 1 else left.binary("mul", right)
+        return self._folded("mul", operator.mul, 1, other)
 
     def __sub__(self, other: Operand) -> Value:
         if self.dtype.is_float:
@@ -425,7 +435,7 @@ class Function:
         return Value(self, dtype, lanes, text if lanes == 1 else f"splat ({type_text(dtype)} {text})", number)
 
     def index(self, number: Value | int) -> Value:
-        return number if isinstance(number, Value) else self.constant(number, int64)
+        return number if isinstance(number, Value) else Value(self, int64, 1, str(number), number)
 
     def lane_numbers(self, lanes: int, dtype: DType = int32) -> Value:
         if lanes == 1:

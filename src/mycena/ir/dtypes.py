@@ -2,33 +2,43 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 Kind = Literal["bool", "signed", "unsigned", "float", "complex", "string", "tape"]
 
-_BY_NAME: dict[str, DType] = {}
-_BY_NUMPY: dict[np.dtype[Any], DType] = {}
+
+def _ml_dtypes() -> Any:
+    """Importing it takes longer than all the rest of the package, so that waits until bfloat16 is used."""
+    return importlib.import_module("ml_dtypes")
 
 
 class DType:
     """The type of a tensor's elements, such as `float32`."""
 
-    __slots__ = ("name", "title", "kind", "numpy", "itemsize", "bits", "is_float", "is_integer", "is_half")
-
-    def __init__(self, title: str, kind: Kind, numpy_type: Any) -> None:
+    def __init__(self, title: str, kind: Kind, bits: int) -> None:
         self.name = title.lower()
         self.title = title
         self.kind = kind
-        self.numpy: np.dtype[Any] = np.dtype(numpy_type)
-        self.itemsize = self.numpy.itemsize
-        self.bits = 8 * self.itemsize
+        self.bits = bits
+        self.itemsize = bits // 8
         self.is_float = kind == "float"
         self.is_integer = kind in ("signed", "unsigned")
-        self.is_half = self.is_float and self.bits == 16
-        _BY_NAME[self.name] = _BY_NUMPY[self.numpy] = self
+        self.is_half = self.is_float and bits == 16
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is bfloat16:
+            return np.dtype(_ml_dtypes().bfloat16)
+        return np.dtype({"string": "str", "tape": "int64"}.get(self.name, self.name))
+
+    @property
+    def float_info(self) -> Any:
+        """NumPy's `finfo`, for any float."""
+        return (_ml_dtypes() if self is bfloat16 else np).finfo(self.numpy)
 
     def __str__(self) -> str:
         return self.title
@@ -68,39 +78,37 @@ class TapeType(DType):
     A tape is a scalar: the address of its last record, or zero when empty. It lives only during one call.
     """
 
-    __slots__ = ("elements",)
-
     def __init__(self, elements: tuple[Any, ...]) -> None:
-        self.name, self.title, self.kind = "tape", "Tape", "tape"
-        self.numpy, self.itemsize, self.bits = np.dtype(np.int64), 8, 64
-        self.is_float = self.is_integer = self.is_half = False
+        super().__init__("Tape", "tape", 64)
         self.elements = elements
         """The tensor types of each record."""
 
 
-bool_ = DType("Bool", "bool", np.bool_)
-int8 = DType("Int8", "signed", np.int8)
-int16 = DType("Int16", "signed", np.int16)
-int32 = DType("Int32", "signed", np.int32)
-int64 = DType("Int64", "signed", np.int64)
-uint8 = DType("UInt8", "unsigned", np.uint8)
-uint16 = DType("UInt16", "unsigned", np.uint16)
-uint32 = DType("UInt32", "unsigned", np.uint32)
-uint64 = DType("UInt64", "unsigned", np.uint64)
-float16 = DType("Float16", "float", np.float16)
-bfloat16 = DType("BFloat16", "float", ml_dtypes.bfloat16)
-float32 = DType("Float32", "float", np.float32)
-float64 = DType("Float64", "float", np.float64)
-complex64 = DType("Complex64", "complex", np.complex64)
-complex128 = DType("Complex128", "complex", np.complex128)
-string = DType("String", "string", np.str_)
+bool_ = DType("Bool", "bool", 8)
+int8 = DType("Int8", "signed", 8)
+int16 = DType("Int16", "signed", 16)
+int32 = DType("Int32", "signed", 32)
+int64 = DType("Int64", "signed", 64)
+uint8 = DType("UInt8", "unsigned", 8)
+uint16 = DType("UInt16", "unsigned", 16)
+uint32 = DType("UInt32", "unsigned", 32)
+uint64 = DType("UInt64", "unsigned", 64)
+float16 = DType("Float16", "float", 16)
+bfloat16 = DType("BFloat16", "float", 16)
+float32 = DType("Float32", "float", 32)
+float64 = DType("Float64", "float", 64)
+complex64 = DType("Complex64", "complex", 64)
+complex128 = DType("Complex128", "complex", 128)
+string = DType("String", "string", 0)
 
+_BY_NAME = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}
 _PYTHON_TYPES = {bool: bool_, int: int64, float: float64, complex: complex128, str: string}
 
 
+@functools.lru_cache(maxsize=256)
 def from_numpy(numpy_type: np.dtype[Any]) -> DType:
-    found = _BY_NUMPY.get(numpy_type)
-    if found is not None:
+    found = _BY_NAME.get(numpy_type.name)
+    if found is not None and found.numpy == numpy_type:
         return found
     if numpy_type.kind == "U":
         return string

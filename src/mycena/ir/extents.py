@@ -245,9 +245,9 @@ def hint(extent: Extent) -> int:
 
 def same(first: Extent, second: Extent) -> bool:
     """Whether two extents are equal whatever the sizes are. Adds no guard."""
-    if isinstance(first, Polynomial):
-        return isinstance(second, Polynomial) and first.terms == second.terms
-    return not isinstance(second, Polynomial) and first == second
+    if type(first) is Polynomial:
+        return type(second) is Polynomial and first.terms == second.terms
+    return type(second) is not Polynomial and first == second
 
 
 def same_shape(first: Sequence[Extent], second: Sequence[Extent]) -> bool:

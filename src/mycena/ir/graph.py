@@ -171,7 +171,7 @@ def reachable(graphs: Iterable[Graph]) -> list[Graph]:
     return found
 
 
-def exact_key(constant: Any) -> Hashable:
+def exact_key(constant: Any) -> Any:
     """A key that tells apart constants which `==` conflates, such as 1, 1.0 and True, or 0.0 and -0.0."""
     kind = type(constant)
     if kind is tuple or kind is list:

@@ -182,10 +182,15 @@ ZERO = Index()
 
 def dot(indices: Sequence[Index], strides: Sequence[Extent]) -> Index:
     """The flat position, with each `x // d * d + x % d` in it put back together as `x`."""
-    total = ZERO
+    terms: dict[Atom, Extent] = {}
+    constant: Extent = 0
     for index, stride in zip(indices, strides, strict=True):
-        total = total + index * stride
-    return _recombine(total)
+        constant = constant + index.constant * stride
+        for atom, factor in index.terms.items():
+            terms[atom] = terms.get(atom, 0) + factor * stride
+    return _recombine(
+        Index({atom: factor for atom, factor in terms.items() if not same(factor, 0)}, constant)
+    )
 
 
 def _recombine(total: Index) -> Index:

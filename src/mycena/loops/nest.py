@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -83,7 +84,7 @@ class Nest:
         found: dict[Expression, frozenset[Axis]] = {}
         for expression in self.expressions:
             own = (atom for index in expression.indices() for atom in index.atoms() if isinstance(atom, Axis))
-            found[expression] = frozenset(own).union(*(found[child] for child in expression.children()))
+            found[expression] = frozenset(own).union(*(found[child] for child in expression.children))
         return found
 
     def axes_of(self, indices: Iterable[Index]) -> set[Axis]:
@@ -163,16 +164,17 @@ def _useful_split(nest: Nest) -> tuple[Axis, Extent, Extent] | None:
     return None
 
 
-def leading_axis(access: Access, dimension: int) -> Axis | None:
-    """The axis, if any, that cuts a dimension into equal consecutive parts, one for each of its values."""
-    index, extent = access.indices[dimension], access.buffer.shape[dimension]
-    for atom, factor in index.terms.items():
-        if isinstance(atom, Axis) and same(factor * atom.extent, extent):
-            low, high = (index - Index({atom: factor})).bounds()
-            others = (other for at, other in enumerate(access.indices) if at != dimension)
-            if low >= 0 and high < factor and not any(atom in other.atoms() for other in others):
-                return atom
-    return None
+def leading_axes(access: Access) -> dict[Axis, int]:
+    """The axes that each cut one dimension into equal consecutive parts, one for each of their values."""
+    appearances = Counter(atom for index in access.indices for atom in index.atoms())
+    found = {}
+    for dimension, (index, extent) in enumerate(zip(access.indices, access.buffer.shape)):
+        for atom, factor in index.terms.items():
+            if isinstance(atom, Axis) and appearances[atom] == 1 and same(factor * atom.extent, extent):
+                low, high = (0, 0) if index.sole_atom() else (index - Index({atom: factor})).bounds()
+                if low >= 0 and high < factor:
+                    found[atom] = dimension
+    return found
 
 
 def identity_of(combine: str, dtype: DType) -> float:

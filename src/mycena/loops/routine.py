@@ -58,14 +58,14 @@ class Instruction(NamedTuple):
     operation: str
     dtype: DType
     operands: tuple[int, ...]
-    index: Affine | None
+    affine: Affine | None
     detail: Any
 
 
 class Output(NamedTuple):
     pointer: int
     dtype: DType
-    index: Affine
+    affine: Affine
     value: int
     combine: str | None
     scattered: bool
@@ -186,15 +186,16 @@ class _Translator:
         return self.instructions.setdefault(fields, len(self.instructions))
 
     def expression(self, expression: Expression) -> int:
-        operation, detail, index = expression.operation, expression.detail, None
+        operation, index = expression.operation, None
+        detail: Any = expression.detail
         if operation == "constant":
             detail = detail.hex() if isinstance(detail, float) else detail
         elif operation == "load":
             detail, index = self.address(detail)
         elif operation == "index":
-            detail, index = None, self.index(detail)
+            index, detail = self.index(expression.detail), None
         elif operation == "within":
-            detail, index = self.size(detail[1]), self.index(detail[0])
+            detail, index = self.size(expression.detail[1]), self.index(expression.detail[0])
         elif operation == "check":
             self.checks.append(detail)
             status, number = (

@@ -92,7 +92,7 @@ class Expression:
     check     a Check; the operand is the index
     """
 
-    __slots__ = ("operation", "dtype", "operands", "detail")
+    __slots__ = ("operation", "dtype", "operands", "detail", "children")
 
     def __init__(
         self, operation: str, dtype: DType, operands: Sequence[Expression] = (), detail: Any = None
@@ -101,6 +101,10 @@ class Expression:
         self.dtype = dtype
         self.operands = tuple(operands)
         self.detail = detail
+        self.children = (
+            self.operands if detail is None else (*operands, *indirect_expressions(self.indices()))
+        )
+        """The operands, and the expressions that its indices depend on."""
 
     def indices(self) -> Indices:
         if self.operation == "load":
@@ -112,9 +116,6 @@ class Expression:
             if self.operation == "within"
             else ()
         )
-
-    def children(self) -> list[Expression]:
-        return [*self.operands, *indirect_expressions(self.indices())]
 
 
 def indirect_expressions(indices: Iterable[Index]) -> list[Expression]:
@@ -180,7 +181,7 @@ def in_order(roots: Iterable[Expression]) -> list[Expression]:
             done[expression] = None
         elif expression not in done:
             pending.append((expression, True))
-            pending += [(child, False) for child in reversed(expression.children()) if child not in done]
+            pending += [(child, False) for child in reversed(expression.children) if child not in done]
     return list(done)
 
 

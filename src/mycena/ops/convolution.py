@@ -30,7 +30,7 @@ def _grouped(x: Tensor, axis: int, groups: int) -> Tensor:
 
 
 def _correlate(windows: Tensor, filters: Tensor) -> Tensor:
-    """Windows (batch, channels, *counts, *sizes) with filters (groups, outputs, channels, *sizes) of a group."""
+    """Windows (batch, channels, *counts, *sizes) with filters (groups, outputs, channels, *sizes)."""
     rank, groups = filters.ndim - 3, filters.shape[0]
     counts, sizes = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
     rows = core.transpose(_grouped(windows, 1, groups), order=(1, 0, *counts, 2, *sizes))

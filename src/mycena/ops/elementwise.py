@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 
 from mycena.common.dispatch import Composite, Definition, as_tensor, composite
 from mycena.common.errors import bad_call
@@ -954,7 +953,7 @@ def nan_to_num(
 ) -> Tensor:
     """Replace NaN and the infinities: by default with zero, and the dtype's greatest and least numbers."""
     dtype = as_tensor(input, "nan_to_num").dtype
-    greatest = float(ml_dtypes.finfo(dtype.numpy).max) if dtype.is_float else 0.0
+    greatest = float(dtype.float_info.max) if dtype.is_float else 0.0
     pairs = (nan, 0.0), (posinf, greatest), (neginf, -greatest)
     return _nan_to_num(input, *(default if given is None else given for given, default in pairs))
 

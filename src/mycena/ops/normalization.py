@@ -111,7 +111,7 @@ def _per_channel(vector: Tensor, x: Tensor, role: str) -> Tensor:
 def _batch_norm(x: Tensor, weight: Tensor, bias: Tensor, *, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     require(x.ndim >= 2, "the input needs a batch and a channel axis, but has shape {}.", x.shape)
     scale, shift = _per_channel(weight, x, "weight"), _per_channel(bias, x, "bias")
-    return _normalize(x, scale, shift, axes=(0, *range(2, x.ndim)), epsilon=epsilon)  # type: ignore[no-any-return]
+    return _normalize(x, scale, shift, axes=(0, *range(2, x.ndim)), epsilon=epsilon)
 
 
 @_batch_norm.gradient
@@ -182,7 +182,7 @@ def batch_norm(
             olds, _running_statistics(*olds, mean, variance, momentum, product(x.shape[:1] + x.shape[2:]))
         ):
             overwrite(old, new, "batch_norm")
-    return result  # type: ignore[no-any-return]
+    return result
 
 
 @composite
@@ -192,7 +192,7 @@ def _layer_norm(x: Tensor, scale: Tensor, shift: Tensor, *, first: int, epsilon:
         require(
             fits, "the {} of shape {} does not match the last axes of shape {}.", role, factor.shape, x.shape
         )
-    return _normalize(x, scale, shift, axes=tuple(range(first, x.ndim)), epsilon=epsilon)[0]  # type: ignore[no-any-return]
+    return _normalize(x, scale, shift, axes=tuple(range(first, x.ndim)), epsilon=epsilon)[0]
 
 
 def normalize_trailing(
@@ -248,7 +248,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalises each sample over each of `num_groups` sets of channels, then scales and shifts by channel."""
+    """Normalises each sample over each of `num_groups` sets of channels, then scales and shifts."""
     return _group_norm(
         as_tensor(input, "group_norm"),
         *_affine(weight, bias, "group_norm"),

@@ -61,7 +61,7 @@ def _winners(
 ) -> tuple[Tensor, Tensor]:
     """The flat position of each window's first maximum, and the windows of all positions."""
     extents = x.shape[-len(sizes) :]
-    nowhere = int32.limits[1]
+    nowhere = int(int32.limits[1])
     require(product(extents) < nowhere, "an image of shape {} has too many positions to number.", extents)
     positions = layout.windows(
         core.reshape(core.iota(count=product(extents), dtype=int32), extents), sizes, padding, nowhere
@@ -205,7 +205,7 @@ def avg_pool2d(
         count_include_pad,
         divisor_override,
         operator="avg_pool2d",
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _bin_means(x: Tensor, bins: Any) -> Tensor:

@@ -14,7 +14,6 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from mycena.common import modes
@@ -132,7 +131,7 @@ def _fraction(words: Tensor, bits: int, dtype: DType) -> Tensor:
 def _unit(state: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """Uniform numbers that `dtype` holds exactly, so that none rounds up to one. They are left widened."""
     words = _long_words(state, shape) if dtype is float64 else _threefry(state, shape)[1]
-    return _fraction(words, ml_dtypes.finfo(dtype.numpy).nmant + 1, widened(dtype))
+    return _fraction(words, dtype.float_info.nmant + 1, widened(dtype))
 
 
 # Arguments

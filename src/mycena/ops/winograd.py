@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 FORWARD_TILE, BACKWARD_TILE = 2, 4
-# Besides infinity. The second set has less error than the usual 0, 1, -1, 2, -2, and is still exact in binary.
+# Besides infinity. The second set is exact in binary, and closer to the unit circle than the usual 1 and 2.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 _LEAST_CHANNELS = 32
 
@@ -96,7 +96,7 @@ def _output_extents(x: Tensor, padding: Padding) -> Shape:
 
 
 def convolve(x: Tensor, weight: Tensor, padding: Padding, tile: int, *, for_input: bool = False) -> Tensor:
-    """With `for_input`, the filters are reversed and map outputs to channels, as an input's gradient needs."""
+    """With `for_input`, the filters are reversed and map outputs to channels, for an input's gradient."""
     extents, matrices = _output_extents(x, padding), _matrices(tile)
     counts = tuple(ceiling_divide(extent, tile) for extent in extents)
     taps = core.transform(

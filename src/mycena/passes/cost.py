@@ -183,7 +183,7 @@ def best_tiles(work: Work, units: tuple[int, ...], machine: Machine) -> tuple[fl
         ]
 
     best = units
-    # Halving may hurt before it helps, as when a tile first fits in cache, so each path goes well past its best.
+    # Halving may hurt before it helps, as when a tile first fits in cache, so each path goes past its best.
     # One takes the best step each time, and one keeps tiles contiguous by cutting the outermost dimension.
     for step in (lambda options: min(options, key=cycles), lambda options: options[0]):
         sizes = units
@@ -202,5 +202,7 @@ def worth_holding(written: int, shared: int, distance: int) -> bool:
 
 
 def worth_merging(together: float, first: float, second: float) -> bool:
-    """Near ties go to the merge, since the next one often needs it."""
-    return together <= first + second + 0.1 * min(first, second)
+    """Near ties go to the merge, since the next one often needs it: most of all for a few values per row."""
+    small, large = sorted((first, second))
+    is_negligible = small < min(0.03 * large, 4 * _BARRIER)
+    return together <= (1.03 if is_negligible else 1) * large + 1.1 * small

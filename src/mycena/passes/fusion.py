@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 from mycena.ir.extents import Extent, hint, same
 from mycena.loops.index import Axis
-from mycena.loops.nest import Nest, leading_axis
+from mycena.loops.nest import Nest, leading_axes
 from mycena.loops.scalar import Buffer
 from mycena.loops.steps import Opaque, Step, buffers_of, can_fail
 from mycena.passes.cost import Work, best_tiles, nest_work, worth_holding, worth_merging
@@ -72,11 +72,11 @@ def single_kernel(step: Step, machine: Machine, position: int = 0) -> Kernel:
         return kernel
     accesses = step.reads + step.writes
     kernel.footprints = dict(step.footprints)
-    leaders = [[leading_axis(access, at) for at in range(len(access.indices))] for access in accesses]
+    leaders = list(map(leading_axes, accesses))
     for axis in step.axes:
         owners: dict[Buffer, int | None] = {}
         for access, leading in zip(accesses, leaders):
-            owner = leading.index(axis) if axis in leading else None
+            owner = leading.get(axis)
             owners[access.buffer] = owner if owners.get(access.buffer, owner) == owner else None
         # Tiles of a scatter could collide unless each has a part of the target to itself.
         collides = any(store.scattered and owners[store.target.buffer] is None for store in step.stores)
@@ -135,7 +135,8 @@ def _assess(large: Kernel, small: Kernel, machine: Machine) -> _Merge | str:
         return _Merge(pairs, work, cycles, tiles)
     if not pairs:
         return "each tile of one needs all of the other, and together they would run on one thread"
-    return f"the tiles that suit both would take an estimated {cycles / (large.cycles + small.cycles):.2f} times as long"
+    slowdown = cycles / (large.cycles + small.cycles)
+    return f"the tiles that suit both would take an estimated {slowdown:.2f} times as long"
 
 
 def _absorb(large: Kernel, small: Kernel, merge: _Merge) -> None:
@@ -235,7 +236,7 @@ class _Fuser:
         self.apart: dict[Kernel, set[Kernel]] = {}
 
     def current(self, kernels: Iterable[Kernel]) -> list[Kernel]:
-        found = {}
+        found: dict[Kernel, None] = {}
         for kernel in kernels:
             while kernel in self.absorbed:
                 kernel = self.absorbed[kernel]
@@ -248,7 +249,7 @@ class _Fuser:
             self.options.island(step.origins[0]) if isinstance(step, Nest) and step.origins else None
         )
         conflicts: list[Kernel] = []
-        # A small nest between two large ones must join them, not other small ones, or it would keep them apart.
+        # A small nest between two large ones must join them and not other small ones, or it parts them.
         neighbours: dict[Kernel, float] = {}
         for buffer, written in kernel.written.items():
             writers = self.writers[buffer] = self.current(self.writers.get(buffer, ()))
@@ -266,7 +267,7 @@ class _Fuser:
         if can_fail(step):
             self.fallible.append(kernel)
         for other in sorted(neighbours, key=neighbours.__getitem__, reverse=True)[:_MOST_CANDIDATES]:
-            kernel = self.try_merge(*self.current([other]), kernel)
+            kernel = self.try_merge(self.current([other])[0], kernel)
 
     def _obstacle(self, other: Kernel, kernel: Kernel) -> str | None:
         if other.island != kernel.island or (
@@ -306,10 +307,8 @@ class _Fuser:
 
 
 def _same_loops(first: Kernel, second: Kernel) -> bool:
-    nests = [step for kernel in (first, second) for _, step in (kernel.steps[0], kernel.steps[-1])]
-    return all(
-        isinstance(nest, Nest) and not nest.reduced and nest.points == nests[0].points for nest in nests
-    )  # type: ignore[union-attr]
+    nests = first.nests + second.nests
+    return all(not nest.reduced and nest.points == nests[0].points for nest in nests)
 
 
 def fuse(steps: Sequence[Step], inputs: Iterable[Buffer], machine: Machine, options: Options) -> list[Kernel]:

@@ -106,7 +106,9 @@ class _Lowering:
                     value.node for value, _, _ in self.elements if value.node and value not in self.located
                 )
                 origins = tuple(dict.fromkeys((node, *fused)))
-                self.steps[start:] = [replace(step, origins=origins) for step in self.steps[start:]]  # type: ignore[call-arg]
+                self.steps[start:] = [
+                    replace(step, origins=origins) for step in self.steps[start:] if isinstance(step, Nest)
+                ]
             self.elements.clear()
 
     def emit(self, *nests: Nest) -> None:
@@ -189,7 +191,7 @@ class _Lowering:
         buffer = Buffer(type.dtype, type.shape)
         largest = max((self.nest_of(buffer, write) for write in writes), key=lambda nest: nest.points)
         if not dense and not largest.stores[0].scattered:
-            # A dimension comes where the innermost of its axes does. One that no axis moves along is outermost.
+            # A dimension comes where its innermost axis does. One that no axis moves along is outermost.
             order, indices = layout.order_of_reads(largest), largest.writes[0].indices
             ranks = [max(map(order.index, largest.axes_of([index])), default=-1) for index in indices]
             buffer = Buffer(

@@ -18,7 +18,7 @@ _PAGE = 4096
 
 @dataclass
 class MemoryPlan:
-    """Offsets and sizes in bytes. The arena holds the driver's state, shared buffers, then threads' scratch."""
+    """In bytes. The arena holds the driver's state, the shared buffers, and then each thread's scratch."""
 
     shared: dict[Buffer, int] = field(default_factory=dict)
     local: dict[Buffer, int] = field(default_factory=dict)

@@ -19,7 +19,7 @@ PASSES = {
 
 @dataclass(frozen=True)
 class Names:
-    """A set of operators, by names as `canonical` spells them: `only` these if given, and never `excluded`."""
+    """A set of operators, as `canonical` spells them: `only` these if given, and never `excluded`."""
 
     only: frozenset[str] | None = None
     excluded: frozenset[str] = frozenset()

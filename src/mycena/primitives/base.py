@@ -26,7 +26,7 @@ class Operand(Protocol):
     def dtype(self) -> DType: ...
 
     def at(self, indices: Sequence[Index], only_if: Expression | None = None) -> Expression:
-        """One element. Where `only_if` is false the indices may be out of range, and the value is arbitrary."""
+        """One element. Where `only_if` is false the indices may be out of range, and it is arbitrary."""
 
 
 @dataclass(frozen=True)

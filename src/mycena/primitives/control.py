@@ -43,7 +43,7 @@ class _Cond(Structured):
 
 
 class _While(Structured):
-    """`while(*carried, *fixed, body=graph)` replaces `carried` by the body's results while the first holds."""
+    """`while(*carried, *fixed, body=graph)` replaces `carried` by its results while the first holds."""
 
     name = "while"
 
@@ -85,7 +85,7 @@ class _Pop(Structured):
 
 def _elements(tape: TensorType) -> tuple[TensorType, ...]:
     require(isinstance(tape.dtype, TapeType), "a {} is not a tape.", tape, error=TypeError)
-    return tape.dtype.elements  # type: ignore[attr-defined,no-any-return]
+    return tape.dtype.elements  # type: ignore[attr-defined]
 
 
 cond, while_, call, push, pop = _Cond(), _While(), _Call(), _Push(), _Pop()

@@ -20,7 +20,8 @@ _REALS = (*_NUMBERS, "bool")
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    result: list[Extent] = list(max(shapes, key=len))
+    longest = max(shapes, key=len)
+    result: list[Extent] = list(longest)
     for shape in shapes:
         for position, extent in enumerate(shape, len(result) - len(shape)):
             if same(extent, result[position]) or extent == 1:

@@ -28,7 +28,7 @@ def _check_type(x: TensorType, *, limit: Extent, **_: Any) -> TensorType:
 def check_index(
     point: Point, x: Operand, *, limit: Extent, negative: bool, operator: str, failure: Any = None
 ) -> Expression:
-    """`x` as positions below `limit`. One out of range makes the program raise, and meanwhile becomes zero."""
+    """`x` as positions below `limit`. One out of range makes the program raise, and meanwhile is zero."""
     return Expression(
         "check", int64, [x.at(point.indices)], Check(operator, limit, negative, point.source, failure)
     )
@@ -77,7 +77,7 @@ def scatter(
     axes: tuple[int, ...],
     combine: str | None,
 ) -> list[Write]:
-    """`x`, with `values` combined into (or, the last one winning, stored at) the places `gather` would read."""
+    """`x`, with `values` combined into (or stored at, the last winning) the places `gather` would read."""
     all_axes, everywhere = new_axes(x.shape)
     writes = [Write(all_axes, everywhere, x.at(everywhere))]
     if all(extent != 0 for extent in values.shape):

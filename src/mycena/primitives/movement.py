@@ -92,7 +92,7 @@ def _embed_type(
 def embed(
     point: Point, x: Operand, *, starts: Shape, steps: tuple[int, ...], shape: Shape, fill: float
 ) -> Expression:
-    """The converse of `slice`: `x` placed in a tensor of `fill`. Parts of `x` that fall outside are dropped."""
+    """The converse of `slice`: `x` placed in a tensor of `fill`. What falls outside is dropped."""
     indices, inside = [], None
     for index, start, step, extent in zip(point.indices, starts, steps, x.shape):
         position, gap = divmod((index - start) * (1 if step > 0 else -1), abs(step))

@@ -20,7 +20,7 @@ _SPARE_BYTES = 64 << 20
 
 
 class _Pool:
-    """No lock is needed, or safe to take in a finaliser: each step is atomic, and the totals are only a guide."""
+    """It has no lock, which a finaliser could not take: each step is atomic, and totals are only a guide."""
 
     def __init__(self) -> None:
         self.free: dict[int, list[mmap.mmap]] = {}

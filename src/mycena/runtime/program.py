@@ -116,10 +116,8 @@ class Executable:
         check = self.program.plan.checks[number - 1]
         value = np.ndarray((), np.int64, arena, self._memory.shared[STATUS] + 8 * number)[()]
         limit = self.evaluate(check.limit)
-        kind, message = check.failure or (
-            IndexError,
-            f"index {value} is out of range: it must be from {-limit if check.negative else 0} to {limit - 1}.",
-        )
+        allowed = f"from {-limit if check.negative else 0} to {limit - 1}"
+        kind, message = check.failure or (IndexError, f"index {value} is out of range: it must be {allowed}.")
         return kind(located(message, check.operator, check.source or user_source()))
 
     def _call_host(self, call: HostCall, blocks: list[np.ndarray], state: np.ndarray) -> None:

@@ -35,7 +35,7 @@ class _Writer:
         self.dtype = output.dtype
         loads = [routine.instructions[operand] for operand in routine.instructions[output.value].operands]
         # Always in this order: the broadcast operand, the vector operand, the result.
-        self.indices: list[Affine] = [load.index for load in loads if load.index] + [output.index]
+        self.indices: list[Affine] = [load.affine for load in loads if load.affine] + [output.affine]
         self.pointers = [
             self.frame.pointer(at, self.dtype) for at in (*(load.detail for load in loads), output.pointer)
         ]
@@ -69,7 +69,7 @@ class _Writer:
     def count(self, axes: Sequence[int]) -> Value:
         return math.prod(
             (self.frame.size(self.routine.extents[axis]) for axis in axes), start=self.function.index(1)
-        )  # type: ignore[return-value]
+        )
 
     def is_irregular(self, operand: int) -> bool:
         """Whether an operand's address moves by other than one stride from step to step."""

@@ -6,6 +6,7 @@ is written in the outermost loop where its axes are known, once for each unrolle
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -104,7 +105,11 @@ class _Writer:
 
         whole = count if step == 1 else count - _remainder(count, step)
         values = function.loop(
-            0, whole, step, lambda *state: iteration(*state, function.index(step)), list(totals.values())
+            0,
+            whole,
+            step,
+            lambda at, carried: iteration(at, carried, function.index(step)),
+            list(totals.values()),
         )
         if count.number is None and step > 1:
             values = function.loop(
@@ -114,13 +119,15 @@ class _Writer:
             values = iteration(whole, values, count - whole)
         return dict(zip(keys, values))
 
-    def kept_loops(self, axes: list[int]) -> None:
+    def kept_loops(self, axes: list[int]) -> Totals:
+        """Nothing is carried through these, so the totals that it gives are none."""
         if axes[:1] == [self.schedule.across]:
             self.transposing_loops(*axes)
         elif axes:
-            self.loop(axes[0], lambda _: self.kept_loops(axes[1:]) or {}, {})  # type: ignore[func-returns-value]
+            self.loop(axes[0], lambda _: self.kept_loops(axes[1:]), {})
         else:
             self.store_totals(self.reduced_loops(self.reduced, self.fresh_totals()))
+        return {}
 
     def reduced_loops(self, axes: list[int], totals: Totals) -> Totals:
         if not axes:
@@ -178,13 +185,13 @@ class _Writer:
                 self.positions[across] = _Position(top, [0], [None])
                 point = dict.fromkeys(self.positions, 0)
                 for load, part in loads.items():
-                    assert part.index is not None
+                    assert part.affine is not None
                     mask = vectors.conjunction(
                         rows, self.value(part.operands[0], point) if part.operands else None
                     )
                     source, stride = (
-                        self.address(part.detail, part.dtype, part.index, point),
-                        self.frame.size(part.index.strides[vector]),
+                        self.address(part.detail, part.dtype, part.affine, point),
+                        self.frame.size(part.affine.strides[vector]),
                     )
                     vectors.transpose_block(
                         source, stride, mask, height - top, buffers[load].at(offset), pitch, lanes
@@ -239,7 +246,7 @@ class _Writer:
             return arithmetic.from_memory(
                 self.load(number, point, operands[0] if operands else None), instruction.dtype
             )
-        index = None if instruction.index is None else self.index(instruction.index, point)
+        index = None if instruction.affine is None else self.index(instruction.affine, point)
         return self.frame.compute(instruction, operands, index, self.active(point))
 
     def offset(self, index: Affine, point: Point) -> tuple[Value, Value]:
@@ -249,7 +256,8 @@ class _Writer:
             if index.strides[axis] != 0:
                 stride = self.frame.size(index.strides[axis])
                 moving += position.counter * stride
-                fixed += stride * position.offsets[point[axis]]
+                if step := position.offsets[point[axis]]:
+                    fixed += stride * step
         for number, factor in index.extras:
             moving += self.value(number, point) * self.frame.size(factor)
         return moving, fixed
@@ -281,41 +289,38 @@ class _Writer:
 
     def load(self, number: int, point: Point, mask: Value | None) -> Value:
         instruction = self.routine.instructions[number]
-        assert instruction.index is not None
+        assert instruction.affine is not None
         if number in self.staged:
             assert self.vector is not None
             return self.staged[number].at(self.positions[self.vector].counter).load(self.lanes)
         mask = vectors.conjunction(mask, self.active(point))
         # Overlapping windows ask for the same address from several unrolled points.
-        key = (
-            "load",
-            instruction.detail,
-            self.index(instruction.index, point).text,
-            None if mask is None else mask.text,
-        )
+        moving, fixed = self.offset(instruction.affine, point)
+        stride = 0 if self.vector is None else instruction.affine.strides[self.vector]
+        key = "load", instruction.detail, moving.text, fixed.text, stride, None if mask is None else mask.text
         if key not in self.values:
             self.values[key] = self.read(
-                instruction.detail, instruction.dtype, instruction.index, point, mask
+                instruction.detail, instruction.dtype, instruction.affine, point, mask
             )
         return self.values[key]
 
     def store(self, output: Output, value: Value, point: Point) -> None:
         mask = self.active(point)
         if output.scattered and output.combine:
-            present = self.read(output.pointer, output.dtype, output.index, point, mask)
+            present = self.read(output.pointer, output.dtype, output.affine, point, mask)
             value = arithmetic.apply(
                 output.combine, output.dtype, [arithmetic.from_memory(present, output.dtype), value]
             )
         value = arithmetic.to_memory(value, output.dtype)
         if self.vector not in point:
-            self.address(output.pointer, output.dtype, output.index, point).store(value)
-        elif self.analysis.stride(output.index, self.vector) == 1:
-            self.address(output.pointer, output.dtype, output.index, point).store(
+            self.address(output.pointer, output.dtype, output.affine, point).store(value)
+        elif self.analysis.stride(output.affine, self.vector) == 1:
+            self.address(output.pointer, output.dtype, output.affine, point).store(
                 value.spread(self.lanes), mask
             )
         else:
             self.frame.pointer(output.pointer, output.dtype).scatter(
-                self.index(output.index, point), value, mask
+                self.index(output.affine, point), value, mask
             )
 
     # Reductions
@@ -373,9 +378,7 @@ class _Writer:
                 for other in others:
                     total = self.combine(number, total, other)
                 if self.vector in self.reduced:
-                    total = vectors.across_lanes(
-                        total, lambda left, right, number=number: self.combine(number, left, right)
-                    )  # type: ignore[misc]
+                    total = vectors.across_lanes(total, functools.partial(self.combine, number))
                 self.store(output, total, point)
 
 

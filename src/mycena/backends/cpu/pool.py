@@ -36,7 +36,7 @@ class Pool(IntEnum):
     MUTEX = 3 * _LINE
     CONDITION = 4 * _LINE
     SHARES = 5 * _LINE
-    """For each thread, one line apart: the end of its share in the high half, and the next task in the low."""
+    """For each thread, a line apart: its share's end in the high half, and its next task in the low."""
 
 
 def pool_words(threads: int) -> int:
@@ -199,8 +199,10 @@ def _define_share(module: Module, target: Target) -> None:
 
 
 def define_pool(module: Module, target: Target) -> None:
-    """Define `share(pool, table, bases, tasks, count)`, which has `run_task(table, bases, tasks, number, thread)`
-    called for each task, on all threads. It gives zero, having done nothing, if another caller has the pool."""
+    """Define `share(pool, table, bases, tasks, count)`, which has all threads call the driver's `run_task`.
+
+    It gives zero, having done nothing, if another caller has the pool.
+    """
     _define_work(module)
     _define_worker(module, target)
     _define_share(module, target)

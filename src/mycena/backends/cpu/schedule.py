@@ -34,7 +34,7 @@ class Analysis:
         self.routine = routine
         self.axes: list[frozenset[int]] = []
         for instruction in routine.instructions:
-            own = self.axes_of(instruction.index) if instruction.index else frozenset()
+            own = self.axes_of(instruction.affine) if instruction.affine else frozenset()
             self.axes.append(own.union(*(self.axes[operand] for operand in instruction.operands)))
         self.loads = [number for number, part in enumerate(routine.instructions) if part.operation == "load"]
 
@@ -49,9 +49,9 @@ class Analysis:
 
     def is_transposable(self, load: int, vector: int, across: int) -> bool:
         instruction = self.routine.instructions[load]
-        along = self.stride(instruction.index, vector)
+        along = self.stride(instruction.affine, vector)
         return (
-            self.stride(instruction.index, across) == 1
+            self.stride(instruction.affine, across) == 1
             and along is not None
             and not (isinstance(along, int) and -1 <= along <= WIDEST_SHUFFLE)
             and not any(across in self.axes[mask] for mask in instruction.operands)
@@ -67,7 +67,7 @@ def choose_schedule(analysis: Analysis, machine: Machine) -> Schedule:
     options = [Schedule(None, 1)]
     for axis, extent in enumerate(routine.extents):
         if any(
-            output.scattered and analysis.stride(output.index, axis) in (0, None)
+            output.scattered and analysis.stride(output.affine, axis) in (0, None)
             for output in routine.outputs
         ):
             continue  # Lanes could collide.
@@ -104,7 +104,7 @@ def _cycles_per_point(analysis: Analysis, schedule: Schedule) -> float:
         if schedule.across is not None and analysis.is_transposable(load, axis, schedule.across):
             instructions += 7 * lanes / min(lanes, estimate(routine.extents[schedule.across]))
         else:
-            instructions += penalty(analysis.stride(routine.instructions[load].index, axis), writing=False)
+            instructions += penalty(analysis.stride(routine.instructions[load].affine, axis), writing=False)
     summed = math.prod(
         estimate(extent) for extent, reduced in zip(routine.extents, routine.reduced) if reduced
     )
@@ -115,7 +115,7 @@ def _cycles_per_point(analysis: Analysis, schedule: Schedule) -> float:
         if is_reduction and routine.reduced[axis]:
             finishing += 3 * math.log2(lanes) / summed
         else:
-            instructions += penalty(analysis.stride(output.index, axis), writing=True) / (
+            instructions += penalty(analysis.stride(output.affine, axis), writing=True) / (
                 summed if is_reduction else 1
             )
     return instructions * math.ceil(extent / lanes) / extent + finishing
@@ -136,9 +136,9 @@ def _choose_unrolling(analysis: Analysis, schedule: Schedule, machine: Machine) 
 
     def distinct_loads(load: int, factors: dict[int, int]) -> int:
         instruction = routine.instructions[load]
-        assert instruction.index is not None
-        strides = [instruction.index.strides[axis] for axis in factors]
-        if instruction.index.extras or instruction.operands or not all(isinstance(s, int) for s in strides):
+        assert instruction.affine is not None
+        strides = [instruction.affine.strides[axis] for axis in factors]
+        if instruction.affine.extras or instruction.operands or not all(isinstance(s, int) for s in strides):
             return copies(analysis.axes[load], factors)
         ranges = [
             {estimate(stride) * step * (schedule.lanes if axis == vector else 1) for step in range(factor)}

@@ -69,7 +69,7 @@ def _cache_sizes() -> dict[str, int]:
 
 
 def host_target(limit: str | None = None) -> Target:
-    """This processor, or with `limit` (by default `$MYCENA_MAX_ISA`) an older one that it can stand in for."""
+    """This processor, or with `limit` (by default `$MYCENA_MAX_ISA`) an older one that it can act as."""
     flags = llvm.get_host_cpu_features().flatten()
     host = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), flags, **_cache_sizes())
     limit = (limit or os.environ.get("MYCENA_MAX_ISA", "")).lower()
