@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from mycena.cli import run
+from mycena.cli import kernel, run
 
 # Each module has a one-line `SUMMARY` and a `main(arguments)` that returns the exit status.
-COMMANDS = {"run": run}
+COMMANDS = {"run": run, "kernel": kernel}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

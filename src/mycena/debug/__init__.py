@@ -1,0 +1,9 @@
+"""Looking inside compiled programs: `explain`, and kernels as JSON descriptions in MindSpore's format."""
+
+from mycena.debug.decoding import decode
+from mycena.debug.describing import describe
+from mycena.debug.document import DescriptionError
+from mycena.debug.explanation import explain
+from mycena.debug.report import Report
+
+__all__ = ["DescriptionError", "Report", "decode", "describe", "explain"]

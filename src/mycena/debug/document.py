@@ -1,0 +1,84 @@
+"""JSON from outside, read through a cursor that knows where it is and so can say where a fault lies."""
+
+from __future__ import annotations
+
+import json
+import os
+import reprlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+MOST_BYTES = 32 << 20
+_KINDS = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
+
+Kind = TypeVar("Kind")
+
+
+class DescriptionError(ValueError):
+    """A kernel description is malformed, or a kernel cannot be described."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A value in a document, and the way to it, such as `op_desc[2].input_desc[0][0]`."""
+
+    value: Any
+    file: str
+    path: str = ""
+
+    def error(self, message: str) -> DescriptionError:
+        return DescriptionError(": ".join(part for part in (self.file, self.path, message) if part))
+
+    def unexpected(self, wanted: str) -> DescriptionError:
+        return self.error(f"expected {wanted}, but found {reprlib.repr(self.value)}.")
+
+    def read(self, kind: type[Kind]) -> Kind:
+        if type(self.value) is not kind:
+            raise self.unexpected(_KINDS[kind])
+        return self.value
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.read(dict)
+
+    def __getitem__(self, key: str) -> Place:
+        if key not in self:
+            raise self.error(f"'{key}' is missing.")
+        return Place(self.value[key], self.file, f"{self.path}.{key}".lstrip("."))
+
+    def items(self, most: int) -> list[Place]:
+        """A list's items. MindSpore writes an empty list as null."""
+        items = [] if self.value is None else self.read(list)
+        if len(items) > most:
+            raise self.error(f"there are {len(items)} items, and the limit is {most}.")
+        return [Place(item, self.file, f"{self.path}[{position}]") for position, item in enumerate(items)]
+
+    def one_or_more(self, most: int) -> Iterator[Place]:
+        """A list's items, or the value itself: MindSpore often writes a list of one without brackets."""
+        yield from self.items(most) if type(self.value) is list else [self]
+
+
+def read_document(path: str | os.PathLike[str]) -> Place:
+    """A file's contents. Given bytes, `json` tells UTF-8 from UTF-16 and skips a byte-order mark."""
+    whole = Place(None, os.fspath(path))
+    with open(path, "rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise whole.error(f"the file is larger than the limit of {MOST_BYTES >> 20} MiB.")
+    try:
+        return Place(json.loads(content, object_pairs_hook=_object), whole.file)
+    except json.JSONDecodeError as error:
+        raise whole.error(f"line {error.lineno}, column {error.colno}: not JSON ({error.msg}).") from None
+    except RecursionError:
+        raise whole.error("the JSON is nested too deeply.") from None
+    except ValueError as error:
+        raise whole.error(f"not JSON ({error}).") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise ValueError(f"the key {reprlib.repr(key)} appears twice in one object")
+        fields[key] = value
+    return fields
