@@ -290,7 +290,7 @@ class Array:
         return self
 
     def __bool__(self):
-        return bool(self.value.item())
+        return bool(self.astype("bool").value.item())
 
     def __index__(self):
         require(self.dtype in INTEGERS)

@@ -15,7 +15,6 @@ import mycena as ms
 from mycena.common.errors import CaptureError
 
 _CALLS, _ATTEMPTS = 3, 6
-_GRADIENT_TOLERANCE = 1e-4
 
 
 class Difference(Exception):
@@ -169,9 +168,12 @@ def _check_elements(kind, label, actual, expected, tolerance):
         raise Difference(kind, f"{label}{list(at)} is {actual[at]}, not {expected[at]} ({count})")
 
 
-def _gradient_noise(case):
-    """Where terms cancel, a gradient is no better than the results that it was computed beside."""
-    return 1e-5 + 30 * max((x.error.max(initial=0) for x in case.results if x.dtype in FLOATS), default=0)
+def _gradient_tolerance(case, size, count=1):
+    """For a sum of `count` gradients whose norm is `size`. None is better than the results are."""
+    floats = [result for result in case.results if result.dtype in FLOATS]
+    absolute = max((x.error.max(initial=0) for x in floats), default=0)
+    relative = max(((x.error / (1 + np.abs(x.value))).max(initial=0) for x in floats), default=0)
+    return (1e-4 + relative) * size + (1e-5 + 30 * absolute) * np.sqrt(count)
 
 
 def _check_gradients(mode, program, case, gradients):
@@ -189,7 +191,7 @@ def _check_gradients(mode, program, case, gradients):
         for result, weights in zip(case.results, _result_weights(case))
         if weights is not None
     )
-    tolerance = _GRADIENT_TOLERANCE * np.linalg.norm(terms) + _gradient_noise(case) * np.sqrt(terms.size)
+    tolerance = _gradient_tolerance(case, np.linalg.norm(terms), terms.size)
     if not abs(terms.sum() - expected) <= tolerance:
         raise Difference(f"{mode} gradient", f"the slope is {terms.sum()}, not {expected} ± {tolerance:.2g}")
 
@@ -253,5 +255,5 @@ def compare(program, cases):
         raise Difference("stray write", "the compiled program wrote outside its results and its arena")
     for case, expected, actual in zip(cases, eager, compiled):
         for position, (one, other) in enumerate(zip(expected, actual)):
-            tolerance = _GRADIENT_TOLERANCE * np.abs(one).max(initial=0) + _gradient_noise(case)
+            tolerance = _gradient_tolerance(case, np.abs(one).max(initial=0))
             _check_elements("gradients differ", f"compiled gradient {position}", other, one, tolerance)

@@ -157,7 +157,12 @@ class FlowWriter(Writer):
     def increment(self):
         counter, other = self.choice(self.counters), self.choice(self.numbers)
         forms = ("{} += 1", "{} += 1", "{0} = ({0} * 2 + {1}) % 5", "{} = {}", "{} = 2", "print('{0}', {0})")
-        forms += ("{0} = {0} - 3 if {2} else -{1}", "{} = max({}, 1) // 2", "{0} += int(not {2})", "{} = abs({})")
+        forms += (
+            "{0} = {0} - 3 if {2} else -{1}",
+            "{} = max({}, 1) // 2",
+            "{0} += int(not {2})",
+            "{} = abs({})",
+        )
         self.write(self.choice(forms).format(counter, other, self.condition()))
 
     def store_at_number(self):
@@ -270,14 +275,16 @@ class FlowWriter(Writer):
     def function(self):
         """A closure over all that is visible. It may call itself, in tail position or not, once or twice."""
         place, name, own, depth = self.choice(self.carried), self.name("g"), self.name("a"), self.name("k")
-        self.namespace.update({own: self[place].copy(), depth: 1})
+        start = self.choice((self.count, self.count, "2"))
+        self.namespace.update({own: self[place].copy(), depth: self[start]})
         counters = self.counters
         scope = {"in_loop": False, "counters": [], "carried": [own], "numbers": [*self.numbers, depth]}
         with self.block(f"def {name}({own}, {depth}):", ending=lambda: self.next_value(own), **scope):
             self.visible.append(own)
             if not (recursive := self.chance(0.65)) and counters:
                 self.write(f"nonlocal {counters[0]}")
-                self.counters = counters[:1]
+                # The depth may be a tensor, which a counter must not become.
+                self.counters, self.numbers = counters[:1], list(counters)
             if recursive:
                 with self.block(f"if {depth} <= 0{f' or {self.condition()}' * self.chance(0.3)}:"):
                     self.write(f"return {self.ending()}")
@@ -287,6 +294,4 @@ class FlowWriter(Writer):
             self.steps(0, 2)
             self.write(f"return {self.ending()}")
         for _ in range(1 + self.chance(0.2)):
-            self.write(
-                f"{place} = {name}({self.next_value(place)}, {self.choice((self.count, self.count, 2))})"
-            )
+            self.write(f"{place} = {name}({self.next_value(place)}, {start})")

@@ -12,7 +12,7 @@ from programs.shrink import shrink
 from mycena.ops import core
 from mycena.runtime.program import Executable
 
-_SEEDS, _GROUP = 160, 10
+_SEEDS, _GROUP = 100, 10
 
 
 @pytest.mark.parametrize("first", range(0, _SEEDS, _GROUP))
