@@ -3,11 +3,13 @@
 import re
 
 import llvmlite.binding as llvm
+import numpy as np
 import pytest
 from backends.kernels import KERNELS, graph
 from ir.graphs import cpu
 from runtime.isolation import own_process
 
+import mycena as ms
 from mycena.backends.cpu.driver import driver_module
 from mycena.backends.cpu.routines import routines_module
 from mycena.backends.cpu.target import Target, host_target
@@ -67,3 +69,11 @@ def test_everything_compiles_for_aarch64(monkeypatch):
     called, defined = (set(re.findall(pattern, text, re.M)) for pattern in (r"\bbl\s+(\w+)", r"^(\w+):"))
     assert called - defined <= {"memcpy", "memset"}
     assert "python_entry:" in Engine(target).assembly(driver_module(target))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, np.uint8, np.bool_])
+@pytest.mark.parametrize(("count", "length"), [(2, 33), (3, 70), (4, 17)])
+def test_a_short_last_axis_is_woven_from_whole_vectors(dtype, count, length):
+    array = np.random.default_rng(0).integers(0, 3, (2, count, length)).astype(dtype)
+    woven = ms.jit(lambda x: x.permute(0, 2, 1).contiguous(), fullgraph=True)(ms.Tensor(array))
+    np.testing.assert_array_equal(woven.asnumpy(), array.transpose(0, 2, 1))

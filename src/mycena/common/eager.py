@@ -20,8 +20,8 @@ SIZE_ATTRIBUTES = frozenset({"shape", "starts", "count", "extents", "limit"})
 """Attributes of these names hold extents, and are symbolic in a generic program as shapes are."""
 
 _MOST_ENTRIES = 4096
-_COMPILE_CYCLES = 60e6
-_CALL_CYCLES = 30e3
+_COMPILE_CYCLES = 15e6
+_CALL_CYCLES = 8e3
 """What a call counts for at least. A small generic kernel wastes little, but it does waste it every time."""
 
 _generic: dict[Hashable, list[Program]] = {}

@@ -305,7 +305,17 @@ class _Writer:
         return self.values[key]
 
     def store(self, output: Output, value: Value, point: Point) -> None:
-        mask = self.active(point)
+        mask, inner = self.active(point), self.schedule.interleaved
+        if inner is not None:
+            if point[inner] == 0:
+                parts = (
+                    self.value(output.value, point | {inner: at}) for at in self.positions[inner].offsets
+                )
+                woven = [arithmetic.to_memory(part, output.dtype).spread(self.lanes) for part in parts]
+                vectors.store_interleaved(
+                    self.address(output.pointer, output.dtype, output.affine, point), woven, mask
+                )
+            return
         if output.scattered and output.combine:
             present = self.read(output.pointer, output.dtype, output.affine, point, mask)
             value = arithmetic.apply(

@@ -25,6 +25,9 @@ class Schedule:
     across: int | None = None
     """An axis along which some loads are consecutive although the vectors run along another.
     Blocks of the two axes are then transposed in registers."""
+    interleaved: int | None = None
+    """A short axis, such as that of x, y and z, which lies inside the vectors' axis in every output.
+    It is unrolled, and its vectors are woven together to be stored."""
 
 
 class Analysis:
@@ -75,6 +78,16 @@ def choose_schedule(analysis: Analysis, machine: Machine) -> Schedule:
         options.append(Schedule(axis, narrowed))
         if not any(routine.reduced) and not any(output.scattered for output in routine.outputs):
             options += [
+                Schedule(axis, narrowed, {other: count}, interleaved=other)
+                for other, count in enumerate(routine.extents)
+                if isinstance(count, int) and count <= WIDEST_SHUFFLE
+                if all(
+                    (analysis.stride(output.affine, other), analysis.stride(output.affine, axis))
+                    == (1, count)
+                    for output in routine.outputs
+                )
+            ]
+            options += [
                 Schedule(axis, narrowed, across=other)
                 for other in range(len(routine.extents))
                 if other != axis
@@ -82,7 +95,7 @@ def choose_schedule(analysis: Analysis, machine: Machine) -> Schedule:
             ]
     # Among equals the innermost axis wins.
     best = min(reversed(options), key=lambda option: _cycles_per_point(analysis, option))
-    if best.across is None:
+    if any(routine.reduced):
         best.unrolled = _choose_unrolling(analysis, best, machine)
     return best
 
@@ -97,7 +110,8 @@ def _cycles_per_point(analysis: Analysis, schedule: Schedule) -> float:
     def penalty(stride: Size | None, *, writing: bool) -> float:
         if stride in (0, 1):
             return 0
-        shuffled = isinstance(stride, int) and -1 <= stride <= WIDEST_SHUFFLE and not writing
+        shuffled = isinstance(stride, int) and -1 <= stride <= WIDEST_SHUFFLE
+        shuffled = schedule.interleaved is not None if writing else shuffled
         return 3.0 * abs(estimate(stride or 1)) if shuffled else (7.0 if writing else 5.0) * lanes
 
     for load in analysis.loads:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mycena.backends.cpu.schedule import WIDEST_SHUFFLE
 from mycena.backends.llvm import Function, Module, Pointer, Value, select
@@ -41,6 +41,15 @@ def load_strided(start: Pointer, stride: Value, lanes: int, mask: Value | None) 
     spread = [position // step if position % step == 0 else lanes for position in range(lanes * step)]
     span = start.load(lanes * step, wanted.shuffle(spread, function.constant(False, bool_, lanes)))
     return span.shuffle(range(0, lanes * step, step))
+
+
+def store_interleaved(start: Pointer, parts: Sequence[Value], mask: Value | None) -> None:
+    """`start[lane * len(parts) + part] = parts[part][lane]`, for up to four parts."""
+    lanes, count = parts[0].lanes, len(parts)
+    first, second, third, fourth = (*parts, *parts)[:4]
+    front, back = first.shuffle(range(2 * lanes), second), third.shuffle(range(2 * lanes), fourth)
+    woven = front.shuffle([part * lanes + lane for lane in range(lanes) for part in range(count)], back)
+    start.store(woven, None if mask is None else mask.shuffle([at // count for at in range(lanes * count)]))
 
 
 def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
