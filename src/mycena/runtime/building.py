@@ -20,8 +20,8 @@ from mycena.runtime.workers import object_codes
 _BATCH = 64
 _SHARED_BATCH = 12
 """Smaller, so that the processes finish together."""
-_ROUTINES_PER_PROCESS = 24
-"""With fewer, starting a process takes as long as it saves."""
+_ROUTINES_PER_PROCESS = 32
+"""With fewer, a process saves little on an idle machine, and costs time on a busy one."""
 _MOST_PROCESSES = 16
 
 
