@@ -108,9 +108,10 @@ class Report:
         return list(files)
 
     def __repr__(self) -> str:
+        timed = f"{duration(self.seconds)} a call against a floor of {duration(self.floor_seconds)}"
         summary = (
             f"{self.name}: {counted(len(self.kernels), 'kernel')} on {counted(self.threads, 'thread')}, "
-            f"{duration(self.seconds)} a call against a floor of {duration(self.floor_seconds)}"
+            + ("not run to its end" if self.seconds is None else timed)
         )
         table = "\n".join(_table(self.kernels)) if self.kernels else ""
         details = ("\n".join(_details(kernel)) for kernel in self.kernels)
