@@ -1,5 +1,3 @@
-import numpy as np
-import pytest
 from autodiff.checks import assert_close, sample
 
 import mycena as ms

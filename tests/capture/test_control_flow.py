@@ -68,7 +68,7 @@ def return_from_endless_loop(x):
 def long_range_with_break(x):
     for step in range(1000):
         x = x + 0.05 * ops.cos(x) + 0.1
-        if x.min() > 1:
+        if x.min() > 1 and step >= 0:
             break
     return x * x, step
 

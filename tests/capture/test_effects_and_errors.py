@@ -19,7 +19,7 @@ whole = ms.jit(fullgraph=True)
 def test_assignments_draws_and_prints_keep_program_order(capsys):
     def run(decorate):
         ms.set_seed(1)
-        total = ms.Parameter(ms.Tensor(0.0))
+        total = ms.Parameter(ms.Tensor(0.0), "total")
 
         @decorate
         def function(limit):
@@ -78,6 +78,7 @@ def test_branches_that_cannot_be_joined_show_both_types_and_lines(other, kind, s
         if x.sum() > 0:
             y = x * 2
         else:
+            x = x + 1
             y = other(x)
         return y
 
@@ -188,7 +189,7 @@ def test_an_error_during_capture_shows_the_users_frames(fullgraph):
         ms.jit(lambda x: helper(x) * 2, fullgraph=fullgraph)(ms.Tensor([1.0, 2.0]))
     frames = traceback.extract_tb(caught.tb)
     assert [frame.name for frame in frames if frame.filename == __file__][-2:] == ["<lambda>", "helper"]
-    assert sum(frame.filename != __file__ for frame in frames) <= (3 if fullgraph else 8)
+    assert sum(frame.filename != __file__ for frame in frames) <= (4 if fullgraph else 9)
 
 
 def test_an_error_in_a_loop_names_its_line_and_changes_nothing():

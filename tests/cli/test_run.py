@@ -75,15 +75,23 @@ def test_environment_has_the_same_effect(variables, compare):
         ("raise SystemExit('no data')", 1, "no data"),
         ("def fail():\n    1 / 0\nfail()", 1, "ZeroDivisionError"),
         ("def (", 1, "SyntaxError"),
-        (None, 2, "can't open file"),
     ],
-    ids=["status", "message", "traceback", "syntax", "missing"],
+    ids=["status", "message", "traceback", "syntax"],
 )
 def test_failure_looks_the_same(source, status, message, write, compare):
-    write({"script.py": source} if source else {})
+    write({"script.py": source})
     result = compare("script.py")
     assert result[0] == status
     assert message in result[2]
+
+
+def test_a_missing_script_looks_the_same(launch):
+    status, output, error = launch(MYCENA, "run", "script.py")
+    expected = launch(PYTHON, "script.py")
+    assert (status, output) == expected[:2] == (2, "")
+    # The message starts with the interpreter's name, and it has several.
+    assert error.partition(": ")[2] == expected[2].partition(": ")[2]
+    assert "can't open file" in error
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -213,16 +213,10 @@ def test_cell_dict(mode):
     assert mode(lambda x: sum(cell(x) for cell in cells.values()) * cells["b"](x))(Tensor(1.0)).item() == 21
 
 
-class WithBprop(nn.Cell):
-    def bprop(self, x, out, gradient):
-        return (gradient,)
-
-
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
         (lambda: nn.Cell()(), AttributeError, "'construct' is not defined"),
-        (WithBprop, NotImplementedError, "bprop"),
         (lambda: nn.Cell().to_float(ms.int32), ValueError, "dst_type"),
         (lambda: setattr(Scale(1), "factor", "two"), TypeError, "a Tensor or a number"),
         (lambda: Scale(1).insert_child_to_cell("a.b", Scale(1)), KeyError, "dot"),

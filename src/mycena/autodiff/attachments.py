@@ -1,4 +1,7 @@
-"""MindSpore puts some of these names on `ops` and `Tensor`, which lie below and cannot import them."""
+"""MindSpore puts some of these names on `ops` and `Tensor`, which lie below and cannot import them.
+
+Type checkers find them declared under TYPE_CHECKING in those two places.
+"""
 
 from mycena import ops
 from mycena.autodiff.hooks import HookBackward, InsertGradientOf, register_hook

@@ -199,4 +199,4 @@ def _joined(slabs: list[Slab]) -> Tensor | None:
         pieces.append(slab.gradient)
         end = slab.starts[axis] + slab.gradient.shape[axis]
     fill_to(shape[axis])
-    return core.concat(*pieces, axis=axis)  # type: ignore[no-any-return]
+    return core.concat(*pieces, axis=axis)

@@ -136,7 +136,7 @@ def _(gradient: Tensor, output: Tensor, *operands: Tensor) -> tuple[Tensor, ...]
 
 @control.pop.gradient
 def _(gradients: Any, outputs: Any, tape: Tensor) -> Tensor:
-    return control.push(*_filled(gradients, types_of(as_tuple(outputs))))  # type: ignore[no-any-return]
+    return control.push(*_filled(gradients, types_of(as_tuple(outputs))))
 
 
 def _sum(first: Tensor, second: Tensor) -> Tensor:
@@ -168,7 +168,7 @@ def _tape_adder(dtype: TapeType) -> Function:
 
 def _tape_sum(first: Tensor, second: Tensor) -> Tensor:
     assert isinstance(first.dtype, TapeType)
-    return control.call(first, second, function=_tape_adder(first.dtype))  # type: ignore[no-any-return]
+    return control.call(first, second, function=_tape_adder(first.dtype))
 
 
 _add_tapes = composite(_tape_sum)

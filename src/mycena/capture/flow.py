@@ -7,21 +7,25 @@ function is traced again, with what changed made general, until nothing more doe
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn, cast
 
 from mycena.capture import joining
-from mycena.capture.joining import VARIES, Form, describe, flatten, join
+from mycena.capture.joining import VARIES, Form, describe, flatten, join, value_of
 from mycena.capture.observer import ABSENT
 from mycena.capture.places import Places, Snapshot, unchanged
 from mycena.capture.statements import NO_NAMES, PREFIX, RESULT, RETURNED, Names, is_body
 from mycena.capture.tracer import Block, CaptureTracer
 from mycena.common import modes
 from mycena.common.data import Handle, wrap
-from mycena.common.dispatch import current
+from mycena.common.dispatch import Definition
+from mycena.common.errors import CaptureError
 from mycena.common.modes import refuse_in_capture
+from mycena.common.tensor import Tensor
 from mycena.ir.dtypes import bool_
 from mycena.ir.graph import Function, TensorType, Value, exact_key
 from mycena.ops import control, core
@@ -44,6 +48,10 @@ class _Path:
     state: Snapshot
     written: dict[int, tuple[Handle, Value]]
     result: Any
+
+    @property
+    def handles(self) -> list[Handle]:
+        return [handle for handle, _ in self.written.values()]
 
 
 @dataclass
@@ -69,6 +77,10 @@ class Flow:
             refuse_in_capture("An iterator is used under a condition that depends on a tensor.")
         return places
 
+    def _fail(self, error: Exception) -> NoReturn:
+        self.tracer.refusal = error
+        raise error
+
     def _trace(self, places: Places, body: Callable[[], Any], block: Block | None = None) -> _Path:
         """Run `body` in a block, and put everything back as it was."""
         block = block or Block()
@@ -88,13 +100,14 @@ class Flow:
         finally:
             places.restore(places.before)
 
-    def _at_end_of(self, places: Places, path: _Path, action: Callable[[], Any]) -> Any:
+    @contextmanager
+    def _at_end_of(self, places: Places, path: _Path) -> Iterator[None]:
         places.restore(path.state)
         try:
             with self.tracer.inside(path.block):
                 for handle, value in path.written.values():
                     self.tracer.hold(handle, value)
-                return action()
+                yield
         finally:
             places.restore(places.before)
 
@@ -102,10 +115,8 @@ class Flow:
         place = places.places[key]
         form = join(first, second, "the result" if place.name == f"'{RESULT}'" else place.name)
         if not place.is_variable and (form.kind == "broken" or form.optional):
-            self.tracer.refusal = (
-                form.type if form.kind == "broken" else TypeError(f"{place.name} is set on only some paths.")
-            )
-            raise self.tracer.refusal
+            partial = TypeError(f"{place.name} is set on only some paths.")
+            self._fail(form.type if form.kind == "broken" else partial)
         place.on_join()
         return form
 
@@ -131,10 +142,15 @@ class Flow:
                     "A weight that is being differentiated is assigned under a tensor's condition."
                 )
             with self.tracer.without_aliasing():
-                overwrite(handle, wrap(next(values)), "assignment")  # type: ignore[arg-type]
+                overwrite(cast(Tensor, handle), wrap(next(values)), "assignment")
 
     def _held(self, handles: Sequence[Handle]) -> list[Value]:
         return [self.tracer.held_by(handle) for handle in handles]
+
+    def _state(self, handles: Sequence[Handle], forms: Forms, snapshot: Snapshot) -> list[Value]:
+        """The values that `_write_back` and then `_store` take."""
+        variables = (value for key, form in forms.items() for value in flatten(form, snapshot[key]))
+        return [*self._held(handles), *variables]
 
     # Branches
 
@@ -147,137 +163,112 @@ class Flow:
     ) -> Any:
         """What the first body returns if `flag` holds, and otherwise what the second does."""
         condition, places = _flag(flag), self._places(*bodies, *roots)
-        paths = []
-        for body in bodies:
-            try:
-                paths.append(self._trace(places, body))
-            except _NoBaseCaseYet:
-                if body is bodies[-1] and not paths:
-                    raise
+        paths = self._trace_arms(places, bodies)
         if len(paths) == 1:
             # This trace only serves to learn a recursive function's result, and will be thrown away.
             places.restore(paths[0].state)
             self.tracer.adopt(paths[0].block, paths[0].written.values())
             return paths[0].result
+        left = _left_by(places, paths, _own_cells([*bodies, *roots], names), names)
+        forms, result = self._join_arms(places, paths, left)
+        handles = list({id(handle): handle for path in paths for handle in path.handles}.values())
+        outputs = []
+        for path, state in zip(paths, left):
+            with self._at_end_of(places, path):
+                outputs.append([*self._state(handles, forms, state), *flatten(result, path.result)])
+        free = (value for path, each in zip(paths, outputs) for value in path.block.free_values(each))
+        captured = list(dict.fromkeys(free))
+        arms = tuple(path.block.graph_over(captured, each) for path, each in zip(paths, outputs))
+        values = _applied(control.cond, [condition, *captured], arms=arms)
+        self._write_back(handles, values)
+        self._store(places, forms, values)
+        return self._built(places, result, values)
 
-        def left(path: _Path, key: int) -> Any:
-            return path.state.get(key, places.before[key])
+    def _trace_arms(self, places: Places, bodies: Sequence[Callable[[], Any]]) -> list[_Path]:
+        """An arm is left out if it recurses before anything is known of the result."""
+        paths = []
+        for body in bodies:
+            with suppress(_NoBaseCaseYet):
+                paths.append(self._trace(places, body))
+        if not paths:
+            raise _NoBaseCaseYet
+        return paths
 
-        changed = [
-            key
-            for key, place in places.places.items()
-            if not all(unchanged(place, places.before[key], left(path, key)) for path in paths)
-        ]
-        own = _own_cells([*bodies, *roots], names)
-        returned = {
-            id(path): any(name == RETURNED and left(path, key) is True for key, name in own.items())
-            for path in paths
-        }
-
-        def relevant(path: _Path, key: int) -> Any:
-            """A path that has returned has no more use for its variables, nor any path for those never read."""
-            name = own.get(key)
-            finished = returned[id(path)] and name not in (None, RESULT) and not str(name).startswith(PREFIX)
-            return ABSENT if finished or name in names.unread else left(path, key)
-
-        described = [
-            self._at_end_of(
-                places,
-                path,
-                lambda path=path: (
-                    describe(path.result),
-                    {key: describe(relevant(path, key)) for key in changed},
-                ),
-            )  # type: ignore[misc]
-            for path in paths
-        ]
-        forms = {
-            key: self._joined(places, key, described[0][1][key], described[1][1][key]) for key in changed
-        }
-        result = join(described[0][0], described[1][0], "the value of this expression")
+    def _join_arms(self, places: Places, paths: list[_Path], left: list[Snapshot]) -> tuple[Forms, Form]:
+        """The forms of what the arms changed, and of their result."""
+        results, states = [], []
+        for path, state in zip(paths, left):
+            with self._at_end_of(places, path):
+                results.append(describe(path.result))
+                states.append({key: describe(value) for key, value in state.items()})
+        forms = {key: self._joined(places, key, form, states[1][key]) for key, form in states[0].items()}
+        result = join(results[0], results[1], "the value of this expression")
         if result.kind == "broken":
-            self.tracer.refusal = result.type
-            raise result.type
-        handles = list({key: handle for path in paths for key, (handle, _) in path.written.items()}.values())
-
-        def outputs(path: _Path) -> list[Value]:
-            variables = (value for key, form in forms.items() for value in flatten(form, relevant(path, key)))
-            return [*self._held(handles), *variables, *flatten(result, path.result)]
-
-        results = [self._at_end_of(places, path, lambda path=path: outputs(path)) for path in paths]  # type: ignore[misc]
-        captured = list(
-            dict.fromkeys(
-                value for path, values in zip(paths, results) for value in path.block.free_values(values)
-            )
-        )
-        arms = tuple(path.block.graph_over(captured, values) for path, values in zip(paths, results))
-        values = iter(control.cond.apply([condition, *captured], {"arms": arms}))
-        self._write_back(handles, values)  # type: ignore[arg-type]
-        self._store(places, forms, values)  # type: ignore[arg-type]
-        return self._built(places, result, values)  # type: ignore[arg-type]
+            self._fail(result.type)
+        return forms, result
 
     # Loops
 
     def loop(self, flag: Handle, body: Callable[[], Any], roots: Sequence[Any], names: Names) -> None:
         """`while flag: flag = body()`."""
         condition, places = _flag(flag), self._places(*roots)
-        own = _own_cells(roots, names)
+        unread = {key for key, name in _own_cells(roots, names).items() if name in names.unread}
+        try:
+            path, forms = self._trace_until_stable(places, body, unread)
+        except _NoBaseCaseYet:
+            return
+        with self._at_end_of(places, path):
+            outputs = [path.result, *self._state(path.handles, forms, path.state)]
+        captured = path.block.free_values(outputs)
+        with self.tracer.without_aliasing():
+            initial = [condition, *self._state(path.handles, forms, places.before)]
+        graph = path.block.graph_over(captured, outputs)
+        values = _applied(control.while_, [*initial, *captured], body=graph)
+        next(values)  # The condition, which is now false.
+        self._write_back(path.handles, values)
+        self._store(places, forms, values)
+
+    def _trace_until_stable(
+        self, places: Places, body: Callable[[], Any], unread: set[int]
+    ) -> tuple[_Path, Forms]:
+        """An iteration that leaves things in the forms that it found them in, and those forms."""
         forms: Forms = {}
         handles: list[Handle] = []
+        for _ in range(_MOST_TRACES):
+            path, entry = self._trace_iteration(places, body, handles, forms)
+            changed = [
+                key
+                for key, place in places.places.items()
+                if key in forms or not unchanged(place, entry.get(key, places.before[key]), path.state[key])
+                if not (key in unread and places.before[key] is ABSENT)
+            ]
+            with self._at_end_of(places, path):
+                ends = {key: describe(path.state[key]) for key in changed}
+            widened = {
+                key: self._joined(places, key, forms.get(key) or describe(places.before[key]), end)
+                for key, end in ends.items()
+            }
+            if widened == forms and len(path.handles) == len(handles):
+                return path, widened
+            forms, handles = widened, path.handles
+        self._fail(CaptureError("The types of this loop's variables change with every iteration."))
 
-        def iteration() -> Any:
-            inputs = (block.add_input(type) for type in _types([TensorType(bool_, ())], handles, forms))
-            next(inputs)
+    def _trace_iteration(
+        self, places: Places, body: Callable[[], Any], handles: list[Handle], forms: Forms
+    ) -> tuple[_Path, Snapshot]:
+        """Also gives the state that it started from."""
+        block, entry = Block(), {}
+
+        def iteration() -> Value:
+            block.add_input(TensorType(bool_, ()))
+            inputs = map(block.add_input, _types([], handles, forms))
             for handle in handles:
                 self.tracer.hold(handle, next(inputs))
             self._store(places, forms, inputs)
             entry.update(places.snapshot())
             return _flag(body())
 
-        for _ in range(_MOST_TRACES):
-            block = Block()
-            entry: Snapshot = {}
-            try:
-                path = self._trace(places, iteration, block)
-            except _NoBaseCaseYet:
-                return
-            changed = [
-                key
-                for key, place in places.places.items()
-                if key in forms or not unchanged(place, entry.get(key, places.before[key]), path.state[key])
-                if not (places.before[key] is ABSENT and own.get(key) in names.unread)
-            ]
-            ends = self._at_end_of(places, path, lambda: {key: describe(path.state[key]) for key in changed})  # noqa: B023
-            widened = {
-                key: self._joined(places, key, forms.get(key) or describe(places.before[key]), ends[key])
-                for key in changed
-            }
-            written = [handle for handle, _ in path.written.values()]
-            stable = widened == forms and len(written) == len(handles)
-            forms, handles = widened, written
-            if stable:
-                break
-        else:
-            refuse_in_capture(
-                "The types of this loop's variables keep changing from one iteration to the next."
-            )
-
-        def state(first: Value, snapshot: Snapshot) -> list[Value]:
-            return [
-                first,
-                *self._held(handles),
-                *(value for key, form in forms.items() for value in flatten(form, snapshot[key])),
-            ]
-
-        results = self._at_end_of(places, path, lambda: state(path.result, path.state))
-        captured = block.free_values(results)
-        with self.tracer.without_aliasing():
-            initial = state(condition, places.before)
-        values = iter(
-            control.while_.apply([*initial, *captured], {"body": block.graph_over(captured, results)})[1:]
-        )
-        self._write_back(handles, values)  # type: ignore[arg-type]
-        self._store(places, forms, values)  # type: ignore[arg-type]
+        return self._trace(places, iteration, block), entry
 
     # Recursion
 
@@ -304,73 +295,81 @@ class Flow:
             *self._held(recursion.written),
             *recursion.captured,
         ]
-        values = iter(control.call.apply(operands, {"function": recursion.function}))
-        self._write_back(recursion.written, values)  # type: ignore[arg-type]
-        sources = _origins(form)
-        return joining.build(
-            recursion.result,
-            values,
-            lambda thing, _: self.tracer.stands_for(thing, sources if isinstance(thing, Handle) else ()),
-        )  # type: ignore[arg-type]
+        values = _applied(control.call, operands, function=recursion.function)
+        self._write_back(recursion.written, values)
+
+        def on_new(thing: Any, _: Any) -> None:
+            self.tracer.stands_for(thing, _origins(form) if isinstance(thing, Handle) else ())
+
+        return joining.build(recursion.result, values, on_new)
 
     def _define(self, function: Any, form: Form, recursion: _Recursion) -> None:
         places = self._places(function, _constants(form))
-
-        def body() -> Any:
-            inputs = (block.add_input(type) for type in _types(joining.types_of(form), recursion.written, {}))
-            parameters: list[tuple[Any, Form]] = []
-            arguments, keywords = joining.build(
-                form, inputs, lambda thing, _: parameters.append((thing, describe(thing)))
-            )
-            before = [getattr(thing, "_data", None) for thing, _ in parameters]
-            for handle in recursion.written:
-                self.tracer.hold(handle, next(inputs))
-            result = function(*arguments, **keywords)
-            if any(
-                getattr(thing, "_data", None) is not data or describe(thing) != was
-                for (thing, was), data in zip(parameters, before)
-            ):
-                refuse_in_capture(
-                    "A function that recurses on a tensor's value changes one of its arguments."
-                )
-            return result
-
         for _ in range(_MOST_TRACES):
             block = Block()
+            body = functools.partial(self._invoke, function, form, recursion.written, block)
             path = self._trace(places, body, block)
             for key, place in places.places.items():
                 if not unchanged(place, places.before[key], path.state[key]):
                     refuse_in_capture(f"A function that recurses on a tensor's value changes {place.name}.")
-            found = joining.opened(
-                self._at_end_of(places, path, lambda: describe(path.result)), numbers=False
-            )
-            result = found if recursion.result is None else join(recursion.result, found, "the result")
-            if result.kind == "broken":
-                self.tracer.refusal = result.type
-                raise result.type
-            written = [handle for handle, _ in path.written.values()]
-            outputs = self._at_end_of(
-                places, path, lambda: [*self._held(written), *flatten(result, path.result)]
-            )
+            with self._at_end_of(places, path):
+                found = joining.opened(describe(path.result), numbers=False)
+                result = found if recursion.result is None else join(recursion.result, found, "the result")
+                if result.kind == "broken":
+                    self._fail(result.type)
+                outputs = [*self._held(path.handles), *flatten(result, path.result)]
+            written = path.handles
             captured = list(dict.fromkeys([*recursion.captured, *block.free_values(outputs)]))
-            if (
-                recursion.function
-                and result == recursion.result
-                and (len(written), len(captured)) == (len(recursion.written), len(recursion.captured))
-            ):
+            same_operands = (len(written), len(captured)) == (len(recursion.written), len(recursion.captured))
+            if recursion.function and result == recursion.result and same_operands:
                 recursion.result, recursion.function.graph = result, block.graph_over(captured, outputs)
                 return
             parameters = (*_types(joining.types_of(form), written, {}), *(value.type for value in captured))
-            recursion.function = Function(
-                function.__name__, parameters, tuple(_types([], written, {0: result}))
-            )
+            results = tuple(_types([], written, {0: result}))
+            recursion.function = Function(function.__name__, parameters, results)
             recursion.result, recursion.written, recursion.captured = result, written, captured
         refuse_in_capture("The types of this recursive function keep changing from one call to the next.")
 
+    def _invoke(self, function: Any, form: Form, written: list[Handle], block: Block) -> Any:
+        """Call `function` on new inputs of `block`."""
+        inputs = map(block.add_input, _types(joining.types_of(form), written, {}))
+        parameters: list[Any] = []
+        arguments, keywords = joining.build(form, inputs, lambda thing, _: parameters.append(thing))
+        before = [(getattr(each, "_data", None), describe(each)) for each in parameters]
+        for handle in written:
+            self.tracer.hold(handle, next(inputs))
+        result = function(*arguments, **keywords)
+        for parameter, (data, was) in zip(parameters, before):
+            if getattr(parameter, "_data", None) is not data or describe(parameter) != was:
+                refuse_in_capture("A function that recurses on a tensor's value changes an argument.")
+        return result
+
+
+def _applied(definition: Definition, operands: Sequence[Value], **attributes: Any) -> Iterator[Value]:
+    return iter(cast(Sequence[Value], definition.apply(operands, attributes)))
+
 
 def _flag(condition: Any) -> Value:
-    tensor = core.cast(condition, dtype=bool_)
-    return current(tensor)  # type: ignore[return-value]
+    return value_of(core.cast(condition, dtype=bool_))
+
+
+def _left_by(places: Places, paths: list[_Path], own: dict[int, str], names: Names) -> list[Snapshot]:
+    """What each path leaves in the places that any of them changed, or ABSENT where that cannot matter."""
+    states = [places.before | path.state for path in paths]
+    changed = [
+        key
+        for key, place in places.places.items()
+        if not all(unchanged(place, places.before[key], state[key]) for state in states)
+    ]
+    unread = {key for key, name in own.items() if name in names.unread}
+    variables = {key for key, name in own.items() if not name.startswith(PREFIX)}
+    left = []
+    for state in states:
+        # A path that has returned has no more use for its variables.
+        has_returned = any(name == RETURNED and state.get(key) is True for key, name in own.items())
+        dead = unread | variables if has_returned else unread
+        left.append({key: ABSENT if key in dead else state[key] for key in changed})
+    return left
 
 
 def _types(first: Any, handles: Sequence[Handle], forms: Forms) -> list[TensorType]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -20,7 +20,7 @@ _VARIED: Any = object()
 
 
 class Generality(IntEnum):
-    """How much a capture leaves open. A function that needs to know more is captured again at a lower level."""
+    """How much a capture leaves open. A function that needs to know more is captured at a lower level."""
 
     NOTHING = 0
     FLOATS_AND_SHAPES = 1
@@ -34,6 +34,7 @@ class History:
     generality: Generality = Generality.EVERYTHING
     seen: dict[Hashable, Any] = field(default_factory=dict)
     """A number or _VARIED, or a shape with None where it has varied."""
+    follows_declarations: bool = True
 
 
 class _MutableInt(int):
@@ -67,15 +68,25 @@ class Generaliser:
         self.sizes: list[str] = []
         """For each symbol, the variable that holds its value."""
         self.used = False
+        self.is_outdated = False
+        """Whether the history has since learnt of an extent that this capture took as fixed."""
+        self._shape_keys: dict[int, Hashable] = {}
+
+    def expect_variation(self, tensor: Handle, axes: Collection[int]) -> None:
+        """Treat these extents of a tensor from outside as if they had been seen to vary."""
+        if id(tensor) in self._shape_keys and self.history.follows_declarations:
+            key, seen = self._shape_keys[id(tensor)], self.history.seen
+            pattern = tuple(None if axis in axes else extent for axis, extent in enumerate(seen[key]))
+            self.is_outdated |= pattern != seen[key]
+            seen[key] = pattern
 
     def number(self, path: str, value: Any, key: Hashable, description: str) -> tuple[Number, str] | None:
         """A stand-in for a number, with the variable that holds it, unless it should be a constant."""
         dtype, seen = number_dtype(value), self.history.seen
         if dtype not in (int64, float64) or isinstance(value, Handle):
             return None
-        if isinstance(value, _MutableInt | _MutableFloat) or not same_constant(
-            seen.setdefault(key, value), value
-        ):
+        is_marked = isinstance(value, _MutableInt | _MutableFloat)
+        if is_marked or not same_constant(seen.setdefault(key, value), value):
             seen[key] = _VARIED
         needed = Generality.EVERYTHING if dtype is int64 else Generality.FLOATS_AND_SHAPES
         if seen[key] is not _VARIED or self.history.generality < needed:
@@ -86,9 +97,8 @@ class Generaliser:
             f"{script.constant(_fits)}({name})" if dtype is int64 else f"isinstance({name}, float)",
             f"the type of {description}",
         )
-        return Number(
-            Concrete(np.array(value, dtype.numpy), WEAK_INT if dtype is int64 else WEAK_FLOAT)
-        ), name
+        signature = WEAK_INT if dtype is int64 else WEAK_FLOAT
+        return Number(Concrete(np.array(value, dtype.numpy), signature)), name
 
     def tensor(self, name: str, tensor: Handle, key: Hashable, description: str) -> Handle | None:
         """A stand-in with symbolic extents, unless the tensor's shape should be fixed."""
@@ -100,6 +110,7 @@ class Generaliser:
             extent if extent == known else None
             for extent, known in zip(shape, self.history.seen.get(key, shape))
         )
+        self._shape_keys[id(tensor)] = key
         # Extents of zero and one broadcast differently, and so are never symbolic.
         open_axes = [axis for axis, known in enumerate(pattern) if known is None and shape[axis] > 1]
         if not open_axes or data.signature.strides is not None or not self.history.generality:
@@ -107,10 +118,8 @@ class Generaliser:
         self.used, script, what = True, self.script, f"the shape, dtype or layout of {description}"
         signature = script.fetch(f"{name}._data.signature", what)
         actual = script.fetch(f"{signature}.type.shape", what)
-        script.require(
-            f"{signature}.strides is None and {signature}.type.dtype is {script.constant(data.type.dtype)} and len({actual}) == {len(shape)}",
-            what,
-        )
+        script.require(f"{signature}.strides is None and len({actual}) == {len(shape)}", what)
+        script.require(f"{signature}.type.dtype is {script.constant(data.type.dtype)}", what)
         extents: list[Extent] = list(shape)
         for axis, size in enumerate(shape):
             if axis not in open_axes:
@@ -119,4 +128,6 @@ class Generaliser:
             self.sizes.append(script.fetch(f"{actual}[{axis}]", what))
             extents[axis] = self.symbols.new(size)
             script.require(f"{self.sizes[-1]} > 1", what)
-        return wrap(Concrete(data.array, Signature(data.type._replace(shape=tuple(extents)), None)))
+        stand_in = wrap(Concrete(data.array, Signature(data.type._replace(shape=tuple(extents)), None)))
+        self._shape_keys[id(stand_in)] = key
+        return stand_in

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from mycena.capture import constructs, trust
+from mycena.capture import attributes, constructs, trust
 from mycena.capture.generality import Generaliser
 from mycena.capture.observer import ABSENT, Observer, Slot
 from mycena.capture.overrides import OVERRIDES
@@ -23,11 +23,20 @@ from mycena.common.modes import Observed, refuse_in_capture
 from mycena.common.trees import leaves, map_leaves
 from mycena.ir.extents import Polynomial
 
-_HANDLE_FIELDS = frozenset({"_data", "_view", "__class__"})
 # Python calls these without a call in the source. The rest of the special methods are all rewritten.
-_UNTOUCHED_METHODS = frozenset(
-    ["__new__", "__del__", "__hash__", "__repr__", "__init_subclass__", "__class_getitem__", "__getattribute__"]
-)
+_UNTOUCHED_METHODS = frozenset([
+    "__new__", "__del__", "__hash__", "__repr__", "__init_subclass__", "__class_getitem__",
+    "__getattribute__",
+])  # fmt: skip
+# Pure functions that look at a function without calling it, that hash, and that read every field.
+_INSPECTORS = frozenset([
+    "isinstance", "callable", "type", "id", "signature", "getfullargspec", "isfunction", "ismethod", "append",
+    "repr", "str",
+])  # fmt: skip
+_HASHERS = frozenset({"hash", "set", "frozenset", "Counter"})
+_READERS = frozenset(["vars", "copy", "deepcopy", "asdict", "astuple", "replace"])
+_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial)
+_CONTEXT_MANAGER_CODE = contextmanager(iter).__code__
 
 
 class Interceptor:
@@ -44,9 +53,9 @@ class Interceptor:
     def installed(self) -> Iterator[None]:
         with self._patches:
             for name, replacement in (
-                ("__getattribute__", _read_observed),
-                ("__setattr__", _write_observed),
-                ("__delattr__", _delete_observed),
+                ("__getattribute__", attributes.read_observed),
+                ("__setattr__", attributes.write_observed),
+                ("__delattr__", attributes.delete_observed),
             ):
                 self._patch(Observed, name, replacement)
             yield
@@ -111,29 +120,26 @@ class Interceptor:
         return functools.partial(flow.call, rewritten) if flow and flow.is_recursive(rewritten) else rewritten
 
     def _call_pure(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        """Such a function may call those that it is given, as `map` does, or read an object's every field."""
-
-        name = getattr(function, "__name__", "")
-
-        def prepared(argument: Any) -> Any:
-            if isinstance(argument, _FUNCTIONS):
-                return argument if name in _INSPECTORS else self.callable_for(argument)
-            if name in _READERS:
-                self.observer.read_fields(argument)
-            if name in _HASHERS or isinstance(getattr(function, "__self__", None), dict | set | frozenset):
-                # Looking a symbolic extent up means looking up its value.
-                if any(isinstance(leaf, Polynomial) for leaf in leaves(argument)):
-                    return map_leaves(
-                        lambda leaf: int(leaf) if isinstance(leaf, Polynomial) else leaf, argument
-                    )
-            return argument
-
         target = getattr(function, "__wrapped__", None)
         if isinstance(target, types.FunctionType) and trust.origin(target) == "user":
             return self._call_wrapper(function, target, arguments, keywords)
+        prepared = functools.partial(self._argument_for, function)
         return function(
             *map(prepared, arguments), **{name: prepared(value) for name, value in keywords.items()}
         )
+
+    def _argument_for(self, function: Any, argument: Any) -> Any:
+        """A pure function may call those that it is given, as `map` does, or read an object's every field."""
+        name = getattr(function, "__name__", "")
+        if isinstance(argument, _FUNCTIONS):
+            return argument if name in _INSPECTORS else self.callable_for(argument)
+        if name in _READERS:
+            self.observer.read_fields(argument)
+        hashes = name in _HASHERS or isinstance(getattr(function, "__self__", None), dict | set | frozenset)
+        if hashes and any(isinstance(leaf, Polynomial) for leaf in leaves(argument)):
+            # Looking a symbolic extent up means looking up its value.
+            return map_leaves(lambda leaf: int(leaf) if isinstance(leaf, Polynomial) else leaf, argument)
+        return argument
 
     def _call_wrapper(
         self, wrapper: Any, target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -156,17 +162,9 @@ class Interceptor:
             try:
                 code = rewritten_code(function, _Hooks(self, function))
             except UnreadableSourceError:
-                # Code that names nothing and calls nothing has nothing to hide, as with a dataclass's methods.
-                if code.co_filename == "<string>" and function.__qualname__.endswith(("__init__", "__eq__")):
+                if _is_dataclass_method(function):
                     return function
-                if (
-                    code.co_names
-                    or code.co_freevars
-                    or any(isinstance(each, types.CodeType) for each in code.co_consts)
-                ):
-                    refuse_in_capture(
-                        f"The source of {function.__qualname__}() cannot be read, or has changed since it was loaded."
-                    )
+                _refuse_unreadable(function)
             cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
             rewritten = types.FunctionType(
                 code,
@@ -183,13 +181,18 @@ class Interceptor:
         return self._functions[function]
 
 
-_INSPECTORS = frozenset(
-    ["isinstance", "callable", "type", "id", "signature", "getfullargspec", "isfunction", "ismethod", "append", "repr", "str"]
-)
-_HASHERS = frozenset({"hash", "set", "frozenset", "Counter"})
-_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial)
-_READERS = frozenset(["vars", "copy", "deepcopy", "asdict", "astuple", "replace"])
-_CONTEXT_MANAGER_CODE = contextmanager(iter).__code__  # type: ignore[arg-type]
+def _is_dataclass_method(function: types.FunctionType) -> bool:
+    is_generated = function.__code__.co_filename == "<string>"
+    return is_generated and function.__qualname__.endswith(("__init__", "__eq__"))
+
+
+def _refuse_unreadable(function: types.FunctionType) -> None:
+    """Code that names nothing and defines nothing has nothing to hide, and so is let through."""
+    code = function.__code__
+    if code.co_names or code.co_freevars or any(isinstance(each, types.CodeType) for each in code.co_consts):
+        refuse_in_capture(
+            f"The source of {function.__qualname__}() cannot be read, or has changed since it was loaded."
+        )
 
 
 def _active() -> Interceptor | None:
@@ -207,119 +210,11 @@ def _when_capturing(function: Callable[..., Any]) -> Callable[..., Any]:
     return patched
 
 
-def _is_computed(owner: Any, name: str) -> bool:
-    """Whether an attribute comes from Python code, whose own reads are seen, and not from storage."""
-    member = inspect.getattr_static(type(owner), name, ABSENT)
-    return isinstance(member, property) or (
-        member is ABSENT
-        and hasattr(type(owner), "__getattr__")
-        and name not in getattr(owner, "__dict__", ())
-    )
-
-
-def _noted_read(owner: Any, name: str, read: Callable[[Any, str], Any], appending: bool = False) -> Any:
-    interceptor = _active()
-    if (
-        interceptor is None
-        or interceptor.observer.busy
-        or name in _HANDLE_FIELDS
-        or not interceptor.observer.is_outside(owner)
-    ):
-        return read(owner, name)
-    observer = interceptor.observer
-    with observer.quiet():
-        computed = (id(owner), name) not in observer.slots and _is_computed(owner, name)
-    if computed:
-        return read(owner, name)
-    try:
-        with observer.quiet():
-            value = read(owner, name)
-    except AttributeError:
-        observer.read_attribute(owner, name, ABSENT)
-        raise
-    is_own_method = isinstance(value, types.MethodType | types.BuiltinMethodType) and value.__self__ is owner
-    if isinstance(owner, Handle) and not isinstance(owner, Observed) and name in vars(owner):
-        refuse_in_capture(f"The attribute '{name}' was added to a tensor, where it cannot be guarded.")
-    is_fixed = is_own_method and trust.origin(getattr(value, "__func__", value)) != "user"
-    if not is_fixed and not (id(owner) in observer.watched and not hasattr(owner, "__dict__")):
-        # Library code, which comes by way of Observed, may need real numbers and not stand-ins.
-        return observer.read_attribute(owner, name, value, appending=appending, exact=read is not getattr)
-    return value
-
-
-def _noted_write(owner: Any, name: str, write: Callable[[], None]) -> None:
-    interceptor = _active()
-    if (
-        interceptor is None
-        or interceptor.observer.busy
-        or name in _HANDLE_FIELDS
-        or not interceptor.observer.is_outside(owner)
-    ):
-        return write()
-    observer = interceptor.observer
-    if isinstance(inspect.getattr_static(type(owner), name, None), property):
-        return write()
-    if id(owner) in observer.varying or (id(owner) in observer.watched and not isinstance(owner, Observed)):
-        refuse_in_capture(f"The attribute '{name}' is set on a tensor or a container from outside.")
-    observer.attribute_slot(owner, name).written = True
-    with observer.quiet():
-        return write()
-
-
-def _read_observed(owner: Any, name: str) -> Any:
-    return (
-        object.__getattribute__(owner, name)
-        if name in _HANDLE_FIELDS
-        else _noted_read(owner, name, object.__getattribute__)
-    )
-
-
-def _write_observed(owner: Any, name: str, value: Any) -> None:
-    _noted_write(owner, name, lambda: object.__setattr__(owner, name, value))
-
-
-def _delete_observed(owner: Any, name: str) -> None:
-    _noted_write(owner, name, lambda: object.__delattr__(owner, name))
-
-
-class _Proxy:
-    """Stands for the object before the dot, so that one hook serves loads, stores and `+=` alike."""
-
-    __slots__ = ("state",)
-
-    def __getattribute__(self, name: str) -> Any:
-        owner, appending = object.__getattribute__(self, "state")
-        return _noted_read(owner, name, getattr, appending)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        _setattr(object.__getattribute__(self, "state")[0], name, value)
-
-    def __delattr__(self, name: str) -> None:
-        _delattr(object.__getattribute__(self, "state")[0], name)
-
-
-def _getattr(owner: Any, name: str, *default: Any) -> Any:
-    try:
-        return _noted_read(owner, name, getattr)
-    except AttributeError:
-        if default:
-            return default[0]
-        raise
-
-
-def _setattr(owner: Any, name: str, value: Any) -> None:
-    _noted_write(owner, name, lambda: setattr(owner, name, value))
-
-
-def _delattr(owner: Any, name: str) -> None:
-    _noted_write(owner, name, lambda: delattr(owner, name))
-
-
 _BUILTINS: dict[Any, Callable[..., Any]] = {
-    getattr: _getattr,
-    hasattr: lambda owner, name: _getattr(owner, name, ABSENT) is not ABSENT,
-    setattr: _setattr,
-    delattr: _delattr,
+    getattr: attributes.get_attribute,
+    hasattr: lambda owner, name: attributes.get_attribute(owner, name, ABSENT) is not ABSENT,
+    setattr: attributes.set_attribute,
+    delattr: attributes.delete_attribute,
     **OVERRIDES,
 }
 
@@ -363,7 +258,9 @@ class _Hooks:
             slot.written = True
 
     def imported(self, module: str, name: str) -> None:
-        _getattr(importlib.import_module(module, self._globals.get("__package__")), name, None)
+        attributes.get_attribute(
+            importlib.import_module(module, self._globals.get("__package__")), name, None
+        )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(constructs, name)
@@ -374,7 +271,7 @@ class _Hooks:
 
     @staticmethod
     def on(owner: Any, appending: bool) -> Any:
-        proxy = object.__new__(_Proxy)
+        proxy = object.__new__(attributes.Proxy)
         object.__setattr__(proxy, "state", (owner, appending))
         return proxy
 

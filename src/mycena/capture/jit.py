@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import logging
+import os
 import types
 import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from mycena.autodiff import control  # noqa: F401  (It gives branches and loops their gradients.)
 from mycena.capture.generality import History
-from mycena.capture.script import MISS
-from mycena.capture.specialisation import EAGER, Specialisation, specialise
+from mycena.capture.script import EAGER, MISS
+from mycena.capture.specialisation import Specialisation, capture
 from mycena.capture.statements import is_body
 from mycena.common import modes
 from mycena.common.errors import CaptureError, bad_call
@@ -22,6 +26,11 @@ from mycena.runtime.engine import compile_lock
 MOST_SPECIALISATIONS = 32
 _CACHES = "_compiled_functions"
 
+log = logging.getLogger("mycena.jit")
+if "recompiles" in os.environ.get("MYCENA_LOG", "").split(","):
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+
 
 class EagerFallbackWarning(UserWarning):
     """A function that was to be compiled runs eagerly. Its results are the same."""
@@ -30,63 +39,61 @@ class EagerFallbackWarning(UserWarning):
 class _Cache:
     """The specialisations of one function, or of one method on one object."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, fullgraph: bool, level: str | None) -> None:
+        self.function = function
+        self.name = name
+        self.fullgraph = fullgraph
+        self.level = level
         self.specialisations: list[Specialisation] = []
-        self.history = History()
-        self.warned = False
+        self._history = History()
+        self._newest: Specialisation | None = None
+        self._warned = False
+
+    def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if modes.entered and modes.state.mode.tracer is not None:
+            return modes.call_user(self.function, *arguments, **keywords)
+        for specialisation in self.specialisations:
+            result = specialisation.call(arguments, keywords)
+            if result is not MISS:
+                return self.function(*arguments, **keywords) if result is EAGER else result
+        return self._compile(arguments, keywords)
+
+    def _compile(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if len(self.specialisations) >= MOST_SPECIALISATIONS:
+            changed = self._what_changed(arguments, keywords)
+            reason = f"It has been compiled {MOST_SPECIALISATIONS} times, and now {changed} changed."
+            return self._fall_back(CaptureError(reason), arguments, keywords)
+        if self._newest is not None and log.isEnabledFor(logging.INFO):
+            changed = self._what_changed(arguments, keywords)
+            log.info("Compiling %s again, because %s changed.\n  at %s", self.name, changed, user_source())
+        with compile_lock:
+            specialisation = capture(self.function, arguments, keywords, self._history).compile(self.level)
+        if specialisation.refusal is not None:
+            result = self._fall_back(specialisation.refusal, arguments, keywords)
+            self._add(specialisation)
+            return result
+        self._add(specialisation)
+        result = specialisation.call(arguments, keywords)
+        return self.function(*arguments, **keywords) if result is EAGER or result is MISS else result
 
     def _add(self, specialisation: Specialisation) -> None:
+        self._newest = specialisation
         # Exact ones go first, since they are quicker where a general one would also do.
         self.specialisations = sorted(
             [specialisation, *self.specialisations], key=lambda each: each.is_general
         )
 
-    def call(
-        self,
-        function: Callable[..., Any],
-        fullgraph: bool,
-        arguments: tuple[Any, ...],
-        keywords: dict[str, Any],
-    ) -> Any:
-        if modes.entered and modes.state.mode.tracer is not None:
-            return modes.call_user(function, *arguments, **keywords)
-        for specialisation in self.specialisations:
-            result = specialisation.call(arguments, keywords)
-            if result is not MISS:
-                return function(*arguments, **keywords) if result is EAGER else result
-        return self._compile(function, fullgraph, arguments, keywords)
+    def _what_changed(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+        assert self._newest is not None
+        return self._newest.script.first_failure(arguments, keywords) or "something that it reads"
 
-    def _compile(
-        self,
-        function: Callable[..., Any],
-        fullgraph: bool,
-        arguments: tuple[Any, ...],
-        keywords: dict[str, Any],
-    ) -> Any:
-        refusal: Exception | None
-        specialisation = None
-        if len(self.specialisations) < MOST_SPECIALISATIONS:
-            with compile_lock:
-                specialisation = specialise(function, arguments, keywords, self.history)
-            refusal = specialisation.refusal
-        else:
-            changed = self.specialisations[0].script.first_failure(arguments, keywords)
-            refusal = CaptureError(
-                f"It has been compiled {MOST_SPECIALISATIONS} times, and now {changed} changed."
-            )
-        if specialisation is not None and refusal is None:
-            self._add(specialisation)
-            result = specialisation.call(arguments, keywords)
-            return function(*arguments, **keywords) if result is EAGER or result is MISS else result
-        if fullgraph:
-            assert refusal is not None
+    def _fall_back(self, refusal: Exception, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if self.fullgraph:
             raise refusal.with_traceback(_users_part(refusal.__traceback__))
-        result = function(*arguments, **keywords)
-        if specialisation is not None:
-            self._add(specialisation)
-        if not self.warned:
-            self.warned = True
-            _warn(function, refusal)
+        result = self.function(*arguments, **keywords)
+        if not self._warned:
+            self._warned = True
+            _warn(self.name, refusal)
         return result
 
 
@@ -103,41 +110,46 @@ def _users_part(traceback: types.TracebackType | None) -> types.TracebackType | 
     return traceback
 
 
-def _warn(function: Callable[..., Any], refusal: Exception | None) -> None:
-    name = getattr(function, "__qualname__", type(function).__name__)
+def _warn(name: str, refusal: Exception) -> None:
     reason = refusal if isinstance(refusal, CaptureError) else f"Tracing it raised {refusal!r}."
     source = getattr(refusal, "source", None) or user_source()
     file, line = (source.file, source.line) if source else ("<unknown>", 0)
     warnings.warn_explicit(f"{name} runs eagerly, not compiled. {reason}", EagerFallbackWarning, file, line)
 
 
-class _Caches:
+class _Caches(dict[Any, _Cache]):
     """An object's compiled methods. They live on the object, and so die with it; a copy starts without."""
-
-    def __init__(self) -> None:
-        self.by_function: dict[Any, _Cache] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Caches, ()
 
 
-def _cache_on(instance: Any, function: Any) -> _Cache:
-    fields = object.__getattribute__(instance, "__dict__")
-    caches = (fields.get(_CACHES) or fields.setdefault(_CACHES, _Caches())).by_function
-    return caches.get(function) or caches.setdefault(function, _Cache())  # type: ignore[no-any-return]
+def _caches_of(instance: Any) -> _Caches:
+    return object.__getattribute__(instance, "__dict__").setdefault(_CACHES, _Caches())
+
+
+def forget_compiled(instance: Any) -> None:
+    """Drop an object's compiled methods, because how they are to be compiled has changed."""
+    _caches_of(instance).clear()
+
+
+def _level_of(cell: Any) -> str | None:
+    return getattr(cell, "_jit_level", None)
 
 
 class Compiled:
     """A function under `jit`."""
 
-    def __init__(self, function: Callable[..., Any], fullgraph: bool) -> None:
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any], fullgraph: bool, level: str | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.fullgraph = fullgraph
-        self._cache = _Cache()
+        name = getattr(function, "__qualname__", type(function).__name__)
+        self._cache = _Cache(function, name, fullgraph, level or _level_of(function))
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._cache.call(self.function, self.fullgraph, arguments, keywords)
+        return self._cache.call(arguments, keywords)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self._as_method, instance)
@@ -145,16 +157,31 @@ class Compiled:
     @functools.cached_property
     def _as_method(self) -> Callable[..., Any]:
         @functools.wraps(self.function)
-        def method(instance: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        def method(*arguments: Any, **keywords: Any) -> Any:
             if modes.entered and modes.state.mode.tracer is not None:
-                return modes.call_user(self.function, instance, *arguments, **keywords)
-            cache = _cache_on(instance, self) if hasattr(instance, "__dict__") else self._cache
-            return cache.call(self.function, self.fullgraph, (instance, *arguments), keywords)
+                return modes.call_user(self.function, *arguments, **keywords)
+            try:
+                cache = arguments[0]._compiled_functions[self]
+            except (AttributeError, KeyError):
+                cache = self._cache_for(arguments[0])
+            return cache.call(arguments, keywords)
 
         return method
 
+    def _cache_for(self, instance: Any) -> _Cache:
+        shared = self._cache
+        if not hasattr(instance, "__dict__") or isinstance(instance, type):
+            return shared
+        function = _announcing(self.function) if shared.name.endswith("construct") else self.function
+        cache = _Cache(function, shared.name, shared.fullgraph, shared.level or _level_of(instance))
+        return _caches_of(instance).setdefault(self, cache)
+
+    def around(self, decorator: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Compiled:
+        """As if `decorator` had been applied to the function first."""
+        return Compiled(decorator(self.function), self._cache.fullgraph, self._cache.level)
+
     def __reduce__(self) -> str:
-        return self.__qualname__  # type: ignore[attr-defined,no-any-return]
+        return self.__qualname__
 
     @property
     def specialisations(self) -> list[Specialisation]:
@@ -162,11 +189,38 @@ class Compiled:
         return self._cache.specialisations
 
 
+def _announcing(construct: Callable[..., Any]) -> Callable[..., Any]:
+    """A cell checks its declared inputs before a compiled `construct` starts, so capture is told again."""
+
+    def announced(cell: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if (declaration := getattr(cell, "_declaration", None)) is not None:
+            declaration.announce(arguments, keywords)
+        return modes.call_user(construct, cell, *arguments, **keywords)
+
+    return announced
+
+
+def specialisation_for(
+    function: Callable[..., Any], *arguments: Any
+) -> tuple[Specialisation, list[np.ndarray]]:
+    """A function, compiled function or cell, compiled for exactly these arguments but not run.
+
+    With it come the arrays that its program takes. They are the tensors' own memory, which it may write.
+    What `jit(fullgraph=True)` would raise is raised.
+    """
+    level = function._cache.level if isinstance(function, Compiled) else _level_of(function)
+    with compile_lock:
+        attempt = capture(function, arguments, {}, History(follows_declarations=False))
+        if attempt.refusal is not None:
+            raise attempt.refusal.with_traceback(_users_part(attempt.refusal.__traceback__))
+        return attempt.compile(level), attempt.arrays
+
+
 def jit(
     function: Callable[..., Any] | None = None,
     *,
     capture_mode: str = "ast",
-    jit_level: str = "O0",
+    jit_level: str | None = None,
     dynamic: int = 0,
     fullgraph: bool = False,
     backend: str = "",
@@ -178,16 +232,16 @@ def jit(
 
     Args:
         function: A function, method or cell.
-        capture_mode: Accepted for MindSpore's sake. So are `jit_level` and `backend`: there is one way to
-            capture and one back end, and it always fuses.
-        jit_level: "O0" or "O1".
+        capture_mode: Accepted for MindSpore's sake, as `backend` is: there is one way to capture and one
+            back end.
+        jit_level: "O0" turns fusion off, and "O1" on. By default it is the context's.
         dynamic: 0 or 1, a hint that shapes will vary.
         fullgraph: Raise instead of running eagerly.
         backend: "", "ms_backend" or "GE".
     """
     choices: dict[str, tuple[Any, tuple[Any, ...]]] = {
         "capture_mode": (capture_mode, ("ast", "bytecode", "trace")),
-        "jit_level": (jit_level, ("O0", "O1")),
+        "jit_level": (jit_level, (None, "", "O0", "O1", "O2")),
         "dynamic": (dynamic, (0, 1)),
         "backend": (backend, ("", "ms_backend", "GE")),
     }
@@ -196,11 +250,8 @@ def jit(
             raise bad_call(ValueError, "jit", f"'{name}' must be one of {allowed}, but got {value!r}.")
     if function is not None and not callable(function):
         raise bad_call(TypeError, "jit", f"it compiles a function or a cell, not {type(function).__name__}.")
-    return (
-        functools.partial(Compiled, fullgraph=fullgraph)
-        if function is None
-        else Compiled(function, fullgraph)
-    )
+    compiled = functools.partial(Compiled, fullgraph=fullgraph, level=jit_level or None)
+    return compiled if function is None else compiled(function)
 
 
 def call_construct(
@@ -213,7 +264,12 @@ def call_construct(
             return modes.call_user(construct, *arguments, **keywords)
     if settings.mode != GRAPH_MODE:
         return construct(*arguments, **keywords)
-    return _cache_on(cell, None).call(_construct, False, (cell, *arguments), keywords)
+    try:
+        cache = cell._compiled_functions[None]
+    except (AttributeError, KeyError):
+        cache = _Cache(_construct, f"{type(cell).__name__}.construct", False, _level_of(cell))
+        cache = _caches_of(cell).setdefault(None, cache)
+    return cache.call((cell, *arguments), keywords)
 
 
 def _construct(cell: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -62,16 +62,11 @@ class Form:
 
     def __str__(self) -> str:
         if self.kind == "container":
-            return f"{self.type.__name__} of {len(self.items)}" + (
-                f" with keys {list(self.keys)}" if self.keys else ""
-            )
-        return (
-            f"Tensor {self.type}"
-            if self.kind == "tensor"
-            else f"number ({self.type.dtype})"
-            if self.kind == "number"
-            else type(self.thing).__name__
-        )
+            keys = f" with keys {list(self.keys)}" if self.keys else ""
+            return f"{self.type.__name__} of {len(self.items)}{keys}"
+        if self.kind == "number":
+            return f"number ({self.type.dtype})"
+        return f"Tensor {self.type}" if self.kind == "tensor" else type(self.thing).__name__
 
 
 def describe(thing: Any, depth: int = 0) -> Form:
@@ -138,14 +133,12 @@ def join(first: Form, second: Form, name: str) -> Form:
             or (tensor.type.dtype.is_integer and number.type.dtype.is_integer)
         ):
             return replace(joined, kind="tensor", type=tensor.type, source=tensor.source)
-    if kinds == ("container", "container") and (first.type, first.keys, len(first.items)) == (
-        second.type,
-        second.keys,
-        len(second.items),
-    ):
+    layouts = [(each.type, each.keys, len(each.items)) for each in (first, second)]
+    if kinds == ("container", "container") and layouts[0] == layouts[1]:
         labels = first.keys or range(len(first.items))
         items = tuple(
-            join(*pair, f"{name}[{label!r}]") for label, *pair in zip(labels, first.items, second.items)
+            join(one, other, f"{name}[{label!r}]")
+            for label, one, other in zip(labels, first.items, second.items)
         )
         return next((item for item in items if item.kind == "broken"), replace(joined, items=items))
     shapes = kinds == ("tensor", "tensor") and first.type.dtype is second.type.dtype
@@ -179,7 +172,7 @@ def types_of(form: Form) -> Iterator[TensorType]:
 def flatten(form: Form, thing: Any) -> Iterator[Value]:
     """The graph values for `thing`, in the order and of the types that `types_of` gives."""
     if form.optional:
-        yield _value(
+        yield value_of(
             thing.assigned
             if isinstance(thing, Perhaps)
             else core.full(value=thing is not ABSENT, dtype=bool_, shape=())
@@ -191,14 +184,14 @@ def flatten(form: Form, thing: Any) -> Iterator[Value]:
         for item, part in zip(form.items, [ABSENT] * len(form.items) if thing is ABSENT else _items(thing)):
             yield from flatten(item, part)
     elif isinstance(thing, Tensor):
-        yield _value(thing)
+        yield value_of(thing)
     else:
-        yield _value(
+        yield value_of(
             core.broadcast(as_scalar(0 if thing is ABSENT else thing, form.type.dtype), shape=form.type.shape)
         )
 
 
-def _value(tensor: Handle) -> Value:
+def value_of(tensor: Handle) -> Value:
     value = current(tensor)
     assert isinstance(value, Value)
     return value

@@ -50,7 +50,7 @@ def widest(*dtypes: DType) -> DType:
 
 
 def as_scalar(number: Any, dtype: DType) -> Tensor:
-    return core.cast(number, dtype=dtype)  # type: ignore[no-any-return]
+    return core.cast(number, dtype=dtype)
 
 
 def _binary(apply: Callable[[Tensor, Tensor, Any], Tensor], least: DType = int64) -> tuple[Any, Any]:
@@ -75,7 +75,7 @@ def _dividing(function: Definition, least: DType = int64) -> tuple[Any, Any]:
     def apply(left: Tensor, right: Tensor, known: Any) -> Tensor:
         if isinstance(known, Number) or known == 0:
             right = checked(right, right == 0, ZeroDivisionError, "division", "the divisor is zero.")
-        return function(left, right)  # type: ignore[no-any-return]
+        return function(left, right)
 
     return _binary(apply, least)
 
@@ -86,7 +86,7 @@ def _growing(function: Definition) -> tuple[Any, Any]:
     def apply(left: Tensor, right: Tensor, known: Any) -> Tensor:
         result = function(left, right)
         if left.dtype is not int64:
-            return result  # type: ignore[no-any-return]
+            return result
         rough = core.absolute(function(core.cast(left, dtype=float64), core.cast(right, dtype=float64)))
         failing = (rough >= 2.0**63) | (right < 0) if function is core.power else rough >= 2.0**63
         return checked(

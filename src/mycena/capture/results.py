@@ -80,8 +80,7 @@ class Rebuilder:
         if (
             immutable
             or (isinstance(thing, Observed) and self.observer.is_outside(thing))
-            or (trust.origin(kind) == "library"
-            and not isinstance(thing, Observed))
+            or (trust.origin(kind) == "library" and not isinstance(thing, Observed))
         ):
             return constant(thing)
         if isinstance(thing, types.SimpleNamespace):
@@ -102,8 +101,8 @@ class Rebuilder:
         lasting = self.tracer.outlives_call(root)
         if view is not None and (lasting or self._sharers[id(root)] > 1):
             # It must share memory with something else that the caller can see.
-            constant = self.script.constant
-            return f"{constant(view.definition)}({self.expression(view.base)}, **{self.expression(view.attributes)})"
+            base, attributes = self.expression(view.base), self.expression(view.attributes)
+            return f"{self.script.constant(view.definition)}({base}, **{attributes})"
         if lasting:
             return self.script.constant(tensor)
         if isinstance(tensor, Observed):

@@ -139,7 +139,7 @@ def _find(statement: ast.stmt, code: types.CodeType) -> FunctionNode | None:
         return all(
             (body.lineno, body.col_offset) <= start and stop <= (body.end_lineno, body.end_col_offset)
             for start, stop in spans
-        )  # type: ignore[operator]
+        )
 
     if len(candidates) > 1:
         candidates = [node for node in candidates if spans and covers(node)]
@@ -192,14 +192,12 @@ def rewritten_code(function: types.FunctionType, hooks: object) -> types.CodeTyp
     def bound(code: types.CodeType, owner: types.CodeType) -> types.CodeType:
         # In a traceback, the body of an `if` or a loop should look like the function that it is part of.
         owner = owner if code.co_name.startswith(PREFIX) else code
-        constants = (
-            bound(each, owner)
-            if isinstance(each, types.CodeType)
-            else hooks
-            if isinstance(each, str) and each == HOOKS
-            else each
-            for each in code.co_consts
-        )
+        constants = list(code.co_consts)
+        for position, each in enumerate(constants):
+            if isinstance(each, types.CodeType):
+                constants[position] = bound(each, owner)
+            elif isinstance(each, str) and each == HOOKS:
+                constants[position] = hooks
         return code.replace(co_consts=tuple(constants), co_name=owner.co_name)
 
     code = _rewritten(function.__code__, file, text)

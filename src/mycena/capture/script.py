@@ -12,6 +12,8 @@ from mycena.ir.graph import exact_key
 
 MISS: Any = object()
 """What the function gives when a guard fails."""
+EAGER: Any = object()
+"""What it gives when its guards hold but the call must be made eagerly."""
 
 
 def same_constant(first: Any, second: Any) -> bool:
@@ -31,7 +33,8 @@ class Script:
 
     def __init__(self) -> None:
         helpers = (same_constant, same_items, same_array)
-        self._globals: dict[str, Any] = {"MISS": MISS} | {helper.__name__: helper for helper in helpers}
+        self._globals: dict[str, Any] = {helper.__name__: helper for helper in helpers}
+        self._globals.update(MISS=MISS, EAGER=EAGER)
         self._names: dict[int, str] = {}
         self._guards: list[tuple[str, str | None, str]] = []
         self._actions: list[str] = []
@@ -68,7 +71,7 @@ class Script:
             *(f"    {line}" for line in self._actions),
         ]
         exec(compile("\n".join(lines), __file__ + ":generated", "exec"), self._globals)
-        return self._globals["compiled"]  # type: ignore[no-any-return]
+        return self._globals["compiled"]
 
     def first_failure(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str | None:
         """What has changed, by the description of the first guard that fails."""

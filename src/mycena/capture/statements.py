@@ -164,7 +164,7 @@ class ControlFlow(ast.NodeTransformer):
         """An expression of which only the truth matters."""
         if isinstance(node, ast.BoolOp) and _can_defer(*node.values[1:]):
             return self._chained(node, [hook("truth", self.test(value)) for value in node.values])
-        return self.visit(node)  # type: ignore[no-any-return]
+        return self.visit(node)
 
     @staticmethod
     def _chained(node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
@@ -292,8 +292,8 @@ class _Function:
         ]
         definition = ast.FunctionDef(
             self.expressions.fresh("body"), _signature(*parameters), declarations + statements, [], None
-        )  # type: ignore[call-overload]
-        return ast.copy_location(definition, at)  # type: ignore[no-any-return]
+        )
+        return ast.copy_location(definition, at)
 
     def names(self, statement: Sequence[ast.AST], *, in_loop: bool) -> ast.expr:
         own = (self.locals - self.shared) | {RETURNED, RESULT}

@@ -13,7 +13,7 @@ from mycena.capture.observer import Observer, copied, unchanged_contents
 from mycena.common import modes
 from mycena.common.data import Concrete, Data, Handle, memory_owner, wrap
 from mycena.common.dispatch import escaped_error, view_of
-from mycena.ir.extents import dense_strides, hint
+from mycena.ir.extents import dense_strides, hint, same_shape
 from mycena.ir.graph import Graph, Operator, TensorType, Value
 from mycena.ir.source import Source, user_source
 from mycena.primitives import effects, movement
@@ -169,6 +169,17 @@ class CaptureTracer(modes.Tracer):
                 tensor, data, input, self._effect(effects.load, input), made_here
             )
         return self.references[id(tensor)]
+
+    def input_behind(self, tensor: Handle) -> Handle | None:
+        """The tensor from outside that this one is, or comes from by steps that keep its shape."""
+        value = tensor._data
+        if isinstance(value, Concrete):
+            return tensor
+        while (
+            value.node and value.node.inputs and same_shape(value.node.inputs[0].type.shape, value.type.shape)
+        ):
+            value = value.node.inputs[0]
+        return next((each.tensor for each in self.references.values() if each.input is value), None)
 
     def outlives_call(self, tensor: Handle) -> bool:
         return isinstance(tensor._data, Concrete) and not self.reference(tensor).is_constant

@@ -9,10 +9,12 @@ from typing import Any, Literal
 Origin = Literal["library", "pure", "impure", "user"]
 
 # Modules whose functions give the same result for the same arguments, and touch nothing else.
-_PURE_MODULES = frozenset(
-    ["abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "inspect", "itertools", "math", "ml_dtypes", "numbers", "numpy", "operator", "re", "statistics", "string", "textwrap", "types", "typing"]
-)
-_IMPURE_BUILTINS = frozenset(["breakpoint", "eval", "exec", "globals", "input", "locals", "open", "__import__"])
+_PURE_MODULES = frozenset([
+    "abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses", "decimal",
+    "enum", "fractions", "functools", "heapq", "inspect", "itertools", "math", "ml_dtypes", "numbers",
+    "numpy", "operator", "re", "statistics", "string", "textwrap", "types", "typing",
+])  # fmt: skip
+_IMPURE_BUILTINS = ("breakpoint", "eval", "exec", "globals", "input", "locals", "open", "__import__")
 _IMPURE_NUMPY = ("load", "save", "fromfile", "tofile", "genfromtxt", "memmap", "seterr", "set_printoptions")
 
 

@@ -95,7 +95,7 @@ class Definition:
         operator.definition = self
 
     def gradient(self, rule: Rule) -> Rule:
-        """Register `rule(gradient, output, *operands, **attributes)`, which gives a gradient for each operand.
+        """Register `rule(gradient, output, *operands, **attributes)`, which gives each operand's gradient.
 
         Each may be None, and may still have the result's broadcast shape or dtype. With several results,
         `gradient` and `output` are tuples, and an unused result's gradient is None.
@@ -104,7 +104,7 @@ class Definition:
         return rule
 
     def selective_gradient(self, rule: Rule) -> Rule:
-        """As `gradient`, for a rule whose unused results would not be dead code: it is told which are `needed`."""
+        """As `gradient`, for a rule whose unused results are not dead code: it is told which are `needed`."""
         self.is_selective = True
         return self.gradient(rule)
 
@@ -248,12 +248,13 @@ def array_of(tensor: Handle, purpose: str) -> np.ndarray:
     modes.refuse_in_capture(f"{purpose} needs a tensor's value, which is not known until the graph runs.")
     if not isinstance(tensor._data, Concrete):
         raise escaped_error()
-    return tensor._data.array  # type: ignore[no-any-return]
+    return tensor._data.array
 
 
 def escaped_error() -> Exception:
     return CaptureError(
-        "This tensor was made while a function was being compiled and has no value outside it. Return it from that function instead."
+        "This tensor has no value. Either it is a placeholder, or it was made while a function was being "
+        "compiled, and that function should return it."
     )
 
 

@@ -21,7 +21,7 @@ class Tracer:
     """Builds a graph of pure operators, as for a composite's expansion. Capture extends it with state."""
 
     is_capture = False
-    refusal: CaptureError | None = None
+    refusal: Exception | None = None
 
     def __init__(self) -> None:
         self.graph = Graph()

@@ -107,6 +107,7 @@ class Parameter(Tensor, modes.Observed):
 
     def clone(self, init: Any = "same") -> Parameter:
         """A parameter of the same name and attributes, with a copy of the value or one from `initializer`."""
+        modes.refuse_in_capture("Cloning makes a new Parameter, which a graph cannot do. Use value().")
         twin = copy.copy(self)
         if not (isinstance(init, str) and init == "same"):
             twin.set_data(initializer(init, self.shape, self.dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from mycena.common.trees import map_leaves
 from mycena.ir import dtypes
 from mycena.ir.dtypes import DType
 from mycena.ir.extents import Polynomial, dense_strides
+from mycena.ir.graph import Graph, TensorType, Value
 from mycena.ops import (
     activations,
     conversion,
@@ -39,6 +40,9 @@ from mycena.ops.parsing import axis_of, dtype_of, sizes
 from mycena.runtime.buffers import allocate
 
 __all__ = ["Tensor", "from_numpy", "tensor"]
+
+ANY_EXTENT = -1
+"""How a placeholder's shape shows an extent that was left open."""
 
 _COMPARABLE = (Handle, int, float, np.ndarray, np.number, np.bool_, Polynomial)
 _REFLECTIONS = {
@@ -68,6 +72,12 @@ def _initialised(shape: Any, dtype: DType, init: Callable[[np.ndarray], object] 
     return Concrete.of(array)
 
 
+def _placeholder(shape: Sequence[int | None], dtype: DType) -> Value:
+    known = sizes([0 if extent is None else extent for extent in shape], "Tensor", "shape")
+    extents = tuple(ANY_EXTENT if given is None else extent for given, extent in zip(shape, known))
+    return Graph().add_input(TensorType(dtype, extents))
+
+
 def _restored(kind: type[Tensor], array: np.ndarray) -> Tensor:
     # A subclass's constructor may take other arguments.
     restored = object.__new__(kind)
@@ -95,7 +105,8 @@ class Tensor(Handle):
     Args:
         input_data: A number, nested lists, an array or a tensor, which is copied.
         dtype: By default that of an array or tensor; Python's floats give float32 and its integers int64.
-        shape: In place of `input_data`, the shape of a tensor that `init` fills, or else of zeros.
+        shape: In place of `input_data`, the shape of a tensor that `init` fills, or else of zeros. With None
+            for an extent, it is a placeholder without a value, for `set_inputs` and `enable_dynamic`.
         init: An initialiser. It is run at once.
         const_arg: A hint for compilation, which is not needed.
         device: Only "CPU".
@@ -105,7 +116,7 @@ class Tensor(Handle):
         self,
         input_data: Any = None,
         dtype: DType | None = None,
-        shape: Sequence[builtins.int] | None = None,
+        shape: Sequence[builtins.int | None] | None = None,
         init: Callable[[np.ndarray], object] | None = None,
         const_arg: builtins.bool = False,
         device: str | None = None,
@@ -114,9 +125,12 @@ class Tensor(Handle):
             raise bad_call(ValueError, "Tensor", f"'device' must be 'CPU', but got {device!r}.")
         if input_data is None and shape is not None:
             dtype = dtype_of(dtype, "Tensor", dtypes.float32)
-            self._data = (
-                creation.zeros(shape, dtype)._data if init is None else _initialised(shape, dtype, init)
-            )
+            if init is not None:
+                self._data = _initialised(shape, dtype, init)
+            elif isinstance(shape, tuple | list) and any(extent is None for extent in shape):
+                self._data = _placeholder(shape, dtype)
+            else:
+                self._data = creation.zeros(sizes(shape, "Tensor", "shape"), dtype)._data
             return
         if input_data is None or shape is not None or init is not None:
             message = "give either 'input_data', or 'shape' with an optional 'init'."
@@ -131,6 +145,10 @@ class Tensor(Handle):
             self._data = core.copy(data)._data
 
     from_numpy = staticmethod(from_numpy)
+
+    if TYPE_CHECKING:
+        # `autodiff.attachments` sets it, from a layer above this one.
+        def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Any: ...
 
     # Description
 
@@ -593,7 +611,7 @@ tensor_class(Tensor)
 def tensor(
     input_data: Any = None,
     dtype: DType | None = None,
-    shape: Sequence[int] | None = None,
+    shape: Sequence[int | None] | None = None,
     init: Callable[[np.ndarray], object] | None = None,
     const_arg: bool = False,
     device: str | None = None,

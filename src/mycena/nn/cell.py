@@ -15,12 +15,13 @@ from typing import Any, Self
 from mycena.autodiff.hooks import Hook
 from mycena.autodiff.interventions import Interventions
 from mycena.autodiff.recomputation import refuse_context
-from mycena.capture.jit import call_construct, jit
+from mycena.capture.declarations import Declaration
+from mycena.capture.jit import call_construct, forget_compiled, jit
 from mycena.common import modes
 from mycena.common.parameter import UNNAMED, Parameter, ParameterTuple
 from mycena.common.tensor import Tensor
 from mycena.common.trees import map_leaves
-from mycena.context import GRAPH_MODE, settings
+from mycena.context import GRAPH_MODE, JitConfig, settings
 from mycena.ir.dtypes import DType, bfloat16, float16, float32
 from mycena.nn.arguments import flag, refusal
 from mycena.ops import core
@@ -50,6 +51,8 @@ class Cell(modes.Observed):
     _auto_prefix = True
     _float_type: DType | None = None
     _interventions: Interventions | None = None
+    _declaration: Declaration | None = None
+    _jit_level: str | None = None
     _flags: Mapping[str, Any] = MappingProxyType({})
     _tuple_keys: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     """For each `ParameterTuple`, the names that its parameters came with, which stand in for attributes."""
@@ -66,6 +69,8 @@ class Cell(modes.Observed):
         raise refusal(self, "the method 'construct' is not defined.", AttributeError)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._declaration is not None:
+            self._declaration.check(args, kwargs)
         if self._float_type is not None:
             args, kwargs = map_leaves(self._cast, (args, kwargs))
         if self._interventions is not None:
@@ -262,6 +267,27 @@ class Cell(modes.Observed):
     def get_flags(self) -> dict[str, Any]:
         """What `add_flags` has set."""
         return dict(self._flags)
+
+    # Compilation
+
+    def set_inputs(self, *inputs: Any, **kwargs: Any) -> None:
+        """Declare the inputs by position or name, as `Tensor(shape=[None, ...], dtype=...)` if sizes vary.
+
+        The first compiled call then serves every size, and inputs that do not fit are refused.
+        """
+        self._declaration = Declaration(self.cls_name, self.construct, inputs, kwargs)
+        forget_compiled(self)
+
+    def get_inputs(self) -> tuple[Any, ...] | None:
+        """What `set_inputs` was given."""
+        return None if self._declaration is None else self._declaration.inputs
+
+    def set_jit_config(self, jit_config: JitConfig) -> None:
+        """Choose how this cell is compiled, in place of what the context says."""
+        if not isinstance(jit_config, JitConfig):
+            raise refusal(self, f"'jit_config' must be a JitConfig, but got {jit_config!r}.", TypeError)
+        self._jit_level = jit_config.jit_config_dict["jit_level"] or None
+        forget_compiled(self)
 
     # Hooks and recomputation
 

@@ -1,5 +1,7 @@
 """Operators: each is defined once, with its gradient, and works eagerly and compiled."""
 
+import typing as _typing
+
 from mycena.ops.activations import *
 from mycena.ops.classes import *
 from mycena.ops.conversion import *
@@ -18,3 +20,17 @@ from mycena.ops.reductions import *
 from mycena.ops.scattering import *
 from mycena.ops.shapes import *
 from mycena.ops.state import *
+
+if _typing.TYPE_CHECKING:
+    # `autodiff.attachments` sets these, from a layer above this one.
+    GradOperation: _typing.Callable[..., _typing.Any]
+    HookBackward: _typing.Callable[..., _typing.Any]
+    InsertGradientOf: _typing.Callable[..., _typing.Any]
+    get_grad: _typing.Callable[..., _typing.Any]
+    grad: _typing.Callable[..., _typing.Any]
+    jacfwd: _typing.Callable[..., _typing.Any]
+    jacrev: _typing.Callable[..., _typing.Any]
+    jvp: _typing.Callable[..., _typing.Any]
+    value_and_grad: _typing.Callable[..., _typing.Any]
+    vjp: _typing.Callable[..., _typing.Any]
+    vmap: _typing.Callable[..., _typing.Any]

@@ -43,6 +43,7 @@ __all__ = [
     "IsNan", "L2Normalize", "Less", "LessEqual", "Log", "Log1p", "LogSoftmax", "LogicalAnd", "LogicalNot",
     "LogicalOr", "LogicalXor", "MaskedFill", "MaskedSelect", "MatMul", "Maximum", "Minimum", "Mish", "Mod",
     "Mul", "Neg", "NotEqual", "OneHot", "Ones", "OnesLike", "PReLU", "Pack", "Pad", "Pow", "Primitive",
+    "Print",
     "Range", "Rank", "ReLU", "ReLU6", "RealDiv", "Reciprocal", "ReduceAll", "ReduceAny", "ReduceMax",
     "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "Reshape", "ReverseV2", "Round", "Rsqrt",
     "ScalarToTensor", "ScatterNd", "SeLU", "Select", "Shape", "Sigmoid", "SigmoidCrossEntropyWithLogits",
@@ -424,6 +425,10 @@ class Cast(Primitive):
 
 class Depend(Primitive):
     __call__ = staticmethod(conversion.depend)
+
+
+class Print(Primitive):
+    __call__ = staticmethod(conversion.print_)
 
 
 class DType(Primitive):

@@ -42,7 +42,7 @@ def traced(body: Body, types: Sequence[TensorType]) -> Graph:
 
 
 def applied(graph: Graph, operands: Sequence[Tensor], *, again: bool) -> tuple[Tensor, ...]:
-    """The graph's results, by tracing each of its operators. If it has run before, it does not print `again`."""
+    """The graph's results, by tracing its operators. If it has run before, it does not print `again`."""
     values: dict[Value, Any] = dict(zip(graph.inputs, map(current, operands), strict=True))
     tracer = modes.state.mode.tracer
     assert tracer is not None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from mycena.common import modes
 from mycena.common.data import Handle
 from mycena.common.dispatch import as_tensor
 from mycena.common.trees import map_leaves
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "cast", "depend", "dtype", "identity", "is_tensor", "numel", "rank", "scalar_to_tensor", "shape", "size",
-    "stop_gradient", "tuple_to_array",
+    "cast", "depend", "dtype", "identity", "is_tensor", "numel", "print_", "rank", "scalar_to_tensor",
+    "shape", "size", "stop_gradient", "tuple_to_array",
 ]  # fmt: skip
 
 Tree = TypeVar("Tree")
@@ -83,3 +84,8 @@ def stop_gradient(value: Tree) -> Tree:
 def depend(value: Tree, expr: Any) -> Tree:
     """`value`, once `expr` has been computed. Effects always keep program order, so nothing need be done."""
     return value
+
+
+def print_(*input_x: Any) -> None:
+    """Print each argument on a line of its own. Compiled code does so each time that it runs."""
+    modes.call_user(print, *input_x, sep="\n")

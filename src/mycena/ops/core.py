@@ -47,7 +47,7 @@ sigmoid = _with_rule(elementwise.sigmoid, lambda g, out, x: g * (out * (1 - out)
 erf = _with_rule(elementwise.erf, lambda g, out, x: g * (2 / math.sqrt(math.pi)) * exp(-(x * x)))
 erfc = _with_rule(elementwise.erfc, lambda g, out, x: g * (-2 / math.sqrt(math.pi)) * exp(-(x * x)))
 sin = _with_rule(elementwise.sin, lambda g, out, x: g * cos(x))
-cos = _with_rule(elementwise.cos, lambda g, out, x: -g * sin(x))
+cos: Definition = _with_rule(elementwise.cos, lambda g, out, x: -g * sin(x))
 tan = _with_rule(elementwise.tan, lambda g, out, x: g * (1 + out * out))
 floor, ceil, trunc, round_even = map(
     _flat, (elementwise.floor, elementwise.ceil, elementwise.trunc, elementwise.round_even)
@@ -62,7 +62,8 @@ fmod = _with_rule(elementwise.fmod, lambda g, out, x, y: (g, -g * round_even((x 
 atan2 = _with_rule(
     elementwise.atan2, lambda g, out, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y))
 )
-floor_divide, truncate_divide = _flat(elementwise.floor_divide), _flat(elementwise.truncate_divide)
+floor_divide: Definition = _flat(elementwise.floor_divide)
+truncate_divide = _flat(elementwise.truncate_divide)
 power, maximum, minimum = map(Definition, (elementwise.power, elementwise.maximum, elementwise.minimum))
 
 invert, bitwise_and, bitwise_or, bitwise_xor = map(
@@ -175,7 +176,7 @@ reshape_view = _view(
     _with_rule(movement.reshape, lambda g, out, x, *, shape: reshape(g, x.shape)),
     lambda array, *, shape: array.reshape(shape),
 )
-transpose = _view(
+transpose: Definition = _view(
     _with_rule(movement.transpose, lambda g, out, x, *, order: transpose(g, order=_inverse(order))),
     lambda array, *, order: array.transpose(order),
 )

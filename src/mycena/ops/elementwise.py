@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-
 from mycena.common.dispatch import Composite, Definition, as_tensor, composite
 from mycena.common.errors import bad_call
 from mycena.ir.dtypes import bool_, float64, integer, widened

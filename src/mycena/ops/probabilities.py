@@ -183,7 +183,7 @@ def _loss_call(
     if not 0 <= smoothing <= 1:
         raise bad_call(ValueError, name, f"'label_smoothing' must be from 0 to 1, but got {smoothing!r}.")
     tensors = [as_tensor(operand, name) for operand in operands[: 2 if operands[2] is None else 3]]
-    return definition(*tensors, ignored=ignore_index, reduction=reduction, smoothing=float(smoothing))  # type: ignore[no-any-return]
+    return definition(*tensors, ignored=ignore_index, reduction=reduction, smoothing=float(smoothing))
 
 
 def cross_entropy(
