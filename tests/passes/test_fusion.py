@@ -131,3 +131,13 @@ def test_launches_that_share_a_phase_are_independent(machine):
         ]
         for launch, own in zip(phase, touched):
             assert all(launch.written.isdisjoint(other) for other in touched if other is not own)
+
+
+def test_an_optimiser_over_many_parameters_is_one_parallel_phase():
+    parameters = [ms.Parameter(ones(number % 5 + 1, 700), name=f"p{number}") for number in range(60)]
+    optimizer = nn.Adam(parameters)
+    step = ms.jit(lambda gradients: optimizer(gradients), fullgraph=True)
+    step(tuple(ms.Tensor(ones(*parameter.shape)) for parameter in parameters))
+    *scalars, updates = step.specialisations[0].program.plan.phases
+    assert len(scalars) <= 1
+    assert len(updates) > 30

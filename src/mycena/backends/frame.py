@@ -60,7 +60,9 @@ class Frame:
                 offender = select(failed.lane(lane), given.lane(lane), offender)
             words = self.pointer(status, int64)
             words.at(self.arguments[number]).store(offender)
-            words.store(self.arguments[number])
+            # Of several checks that fail together, an eager run would have stopped at the first.
+            own, earlier = self.arguments[number], words.load()
+            words.store(select(earlier.equals(0) | (own < earlier), own, earlier))
 
         self.function.when(failed.any(), report, rare=True)
         return select(outside, 0, position)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from mycena.ir.dtypes import DType, int64
+from mycena.ir.dtypes import DType, TapeType, int64
 from mycena.ir.extents import Extent, Shape, exact_quotient, hint, same
 from mycena.loops.index import Axis, Index, Indirect, Quotient, dot
 from mycena.loops.nest import Nest
@@ -112,6 +112,11 @@ class Placement(NamedTuple):
     """Whether it holds only the running tile's part."""
 
 
+def _plain(dtype: DType) -> DType:
+    """To machine code every tape is just an address."""
+    return int64 if isinstance(dtype, TapeType) else dtype
+
+
 @dataclass
 class _Draft:
     """An affine index whose axes have not been numbered yet."""
@@ -204,7 +209,7 @@ class _Translator:
             )
             detail = self.size(detail.limit), detail.negative, status, number
         operands = tuple(self.numbers[operand] for operand in expression.operands)
-        return self.instruction(operation, expression.dtype, operands, index, detail)
+        return self.instruction(operation, _plain(expression.dtype), operands, index, detail)
 
 
 @dataclass
@@ -283,7 +288,7 @@ def tile_call(
         tuple(
             Output(
                 pointer,
-                store.value.dtype,
+                _plain(store.value.dtype),
                 affines[index],
                 translator.numbers[store.value],
                 store.combine,

@@ -201,6 +201,11 @@ def worth_holding(written: int, shared: int, distance: int) -> bool:
     return distance <= 32 or written <= max(1 << 18, shared // 2)
 
 
+def worth_serialising(first: float, second: float, shared: float) -> bool:
+    """Whether to join kernels that have no grid in common. Left apart, they may share a parallel phase."""
+    return first + second <= 2 * _BARRIER or shared * _FAR >= 0.05 * min(first, second)
+
+
 def worth_merging(together: float, first: float, second: float) -> bool:
     """Near ties go to the merge, since the next one often needs it: most of all for a few values per row."""
     small, large = sorted((first, second))

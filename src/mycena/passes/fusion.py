@@ -20,10 +20,11 @@ from mycena.loops.index import Axis
 from mycena.loops.nest import Nest, leading_axes
 from mycena.loops.scalar import Buffer
 from mycena.loops.steps import Opaque, Step, buffers_of, can_fail
-from mycena.passes.cost import Work, best_tiles, nest_work, worth_holding, worth_merging
+from mycena.passes.cost import Work, best_tiles, nest_work, worth_holding, worth_merging, worth_serialising
 from mycena.passes.machine import Machine
 from mycena.passes.options import Options
 
+_SERIAL = "each tile of one needs all of the other, and together they would run on one thread"
 _MOST_CANDIDATES = 4
 _PULL = 0.02
 """How many shared bytes a cycle of a neighbour's work counts for, in choosing which to try first."""
@@ -127,6 +128,8 @@ def _assess(large: Kernel, small: Kernel, machine: Machine) -> _Merge | str:
         if buffer in binding
         or any(large.dimensions[first].owners[buffer] is not None for first, _, _ in pairs)
     )
+    if not pairs and not worth_serialising(large.cycles, small.cycles, saved):
+        return _SERIAL
     work = large.work.projected([pair[0] for pair in pairs]).joined(
         small.work.projected([pair[1] for pair in pairs]), saved
     )
@@ -134,7 +137,7 @@ def _assess(large: Kernel, small: Kernel, machine: Machine) -> _Merge | str:
     if worth_merging(cycles, large.cycles, small.cycles):
         return _Merge(pairs, work, cycles, tiles)
     if not pairs:
-        return "each tile of one needs all of the other, and together they would run on one thread"
+        return _SERIAL
     slowdown = cycles / (large.cycles + small.cycles)
     return f"the tiles that suit both would take an estimated {slowdown:.2f} times as long"
 

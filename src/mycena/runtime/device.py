@@ -94,7 +94,7 @@ class Cpu:
 
     def entry(self, table: np.ndarray) -> Callable[..., int]:
         """The driver bound to a table, as a Python builtin: ten times cheaper to call than through ctypes."""
-        return _new_builtin(ctypes.addressof(self._entry), table, None)  # type: ignore[no-any-return]
+        return _new_builtin(ctypes.addressof(self._entry), table, None)
 
 
 @functools.cache
