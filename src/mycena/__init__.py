@@ -7,6 +7,7 @@ from mycena.autodiff.pausing import _no_grad
 from mycena.autodiff.recomputation import *
 from mycena.autodiff.transforms import *
 from mycena.autodiff.vectorising import *
+from mycena.capture.declarations import enable_dynamic
 from mycena.capture.generality import mutable
 from mycena.capture.jit import jit
 from mycena.common.dtype import *
@@ -14,6 +15,8 @@ from mycena.common.parameter import *
 from mycena.common.seed import *
 from mycena.common.tensor import *
 from mycena.context import *
+from mycena.custom import attachments as _custom_attachments
+from mycena.debug import explain
 
 __version__ = "0.1.0"
 
@@ -25,4 +28,5 @@ vars(common).update(
     }
 )
 _attachments.attach()
+_custom_attachments.attach()
 aliases.install()

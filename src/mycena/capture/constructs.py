@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from mycena.capture.flow import Flow
 from mycena.capture.joining import Perhaps, Unjoinable
@@ -14,6 +16,8 @@ from mycena.common import modes
 from mycena.common.data import Handle
 from mycena.common.modes import refuse_in_capture
 from mycena.ir.dtypes import bool_, int64
+from mycena.ir.extents import Polynomial
+from mycena.ir.source import PACKAGE_FOLDER
 from mycena.ops.control import checked
 
 _LONGEST_UNROLLED = 4
@@ -169,3 +173,58 @@ def local(name: str, value: Any) -> Any:
 def result(value: Any) -> Any:
     """What a function returns. Every path ends in a return, so it has been assigned."""
     return local("the result", value.value if isinstance(value, Perhaps) else value)
+
+
+def raises(flag: Any, make_error: Thunk) -> Any:
+    """Whether Python should raise now. If that depends on a tensor, the graph raises in its place."""
+    if not isinstance(flag, Number):
+        return flag
+    error = make_error()
+    error = error() if isinstance(error, type) else error
+    is_plain = type(error).__module__ == "builtins" and all(type(each) is str for each in error.args)
+    if not is_plain or len(error.args) > 1 or _has_handler():
+        return flag
+    failing = as_scalar(flag, bool_)
+    checked(failing, failing, type(error), "jit", "".join(error.args) or "a check failed.")
+    return False
+
+
+def _has_handler() -> bool:
+    """Whether the function being captured is inside a `try` or a `with` of the user's."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__") != "mycena.capture.specialisation":
+        if not frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+            code: Any = dis.Bytecode(frame.f_code)
+            if any(entry.start <= frame.f_lasti < entry.end for entry in code.exception_entries):
+                return True
+        frame = frame.f_back
+    return False
+
+
+class _Field(NamedTuple):
+    value: Any
+    conversion: int
+    specification: str
+
+    def __str__(self) -> str:
+        convert: Any = {ord("s"): str, ord("r"): repr, ord("a"): ascii}.get(self.conversion)
+        return format(convert(self.value) if convert else self.value, self.specification)
+
+
+class _Text(NamedTuple):
+    """An f-string with tensors among its leaves, for `print` to fill in when the graph runs."""
+
+    parts: list[Any]
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.parts))
+
+
+def field(value: Any, conversion: int, specification: str) -> Any:
+    part = _Field(value, conversion, specification)
+    return part if isinstance(value, Handle | Polynomial) else str(part)
+
+
+def text(function: Any, *parts: Any) -> Any:
+    """An f-string that is an argument of `function`."""
+    return _Text(list(parts)) if function is print and active_flow() else str(_Text(list(parts)))

@@ -107,9 +107,13 @@ class Interceptor:
         if origin == "impure":
             name = getattr(function, "__qualname__", type(function).__name__)
             refuse_in_capture(f"{name}() may give a different result each time, or change something outside.")
+        if (
+            isinstance(function, types.BuiltinFunctionType | types.FunctionType | type)
+            and function in _BUILTINS
+        ):
+            return _BUILTINS[function]
         if origin == "pure":
-            is_builtin = isinstance(function, types.BuiltinFunctionType | type) and function in _BUILTINS
-            return _BUILTINS[function] if is_builtin else functools.partial(self._call_pure, function)
+            return functools.partial(self._call_pure, function)
         if isinstance(function, type):
             self.rewrite_class(function)
         if not isinstance(function, types.FunctionType) or not (

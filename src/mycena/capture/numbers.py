@@ -17,13 +17,14 @@ from mycena.common.dispatch import Composite, Definition, current
 from mycena.common.errors import bad_call
 from mycena.common.modes import refuse_in_capture
 from mycena.common.tensor import Tensor
-from mycena.ir.dtypes import DType, bool_, float64, int64
+from mycena.ir.dtypes import DType, bool_, float64, int64, uint64
 from mycena.ir.extents import Polynomial
 from mycena.ir.graph import Attributes, TensorType
 from mycena.ops import core
 from mycena.ops.control import checked
 
 NUMBER_TYPES: dict[type, DType] = {bool: bool_, int: int64, float: float64}
+_TOO_LARGE = "the result is not an integer of 64 bits."
 _ORDER = [bool_, int64, float64]
 
 
@@ -89,9 +90,7 @@ def _growing(function: Definition) -> tuple[Any, Any]:
             return result
         rough = core.absolute(function(core.cast(left, dtype=float64), core.cast(right, dtype=float64)))
         failing = (rough >= 2.0**63) | (right < 0) if function is core.power else rough >= 2.0**63
-        return checked(
-            result, failing, OverflowError, "arithmetic", "the result is not an integer of 64 bits."
-        )
+        return checked(result, failing, OverflowError, "arithmetic", _TOO_LARGE)
 
     return _binary(apply)
 
@@ -112,9 +111,16 @@ class Number(Handle):
         """`bool(x)`, `int(x)` or `float(x)`."""
         if x.size != 1:
             raise bad_call(ValueError, purpose, f"the tensor must have one element, but has shape {x.shape}.")
-        if isinstance(x, Number):
-            return x if x.dtype is dtype else Number.of(as_scalar(x, dtype))
-        return Number.of(core.cast(core.reshape(core.stop_gradient(x), ()), dtype=dtype))
+        if isinstance(x, Number) and x.dtype is dtype:
+            return x
+        scalar = as_scalar(x, x.dtype) if isinstance(x, Number) else core.reshape(core.stop_gradient(x), ())
+        if dtype is int64 and scalar.dtype.is_float:
+            scalar = checked(scalar, scalar.isnan(), ValueError, purpose, "cannot convert NaN to an integer.")
+            too_large = abs(as_scalar(scalar, float64)) >= 2.0**63
+            scalar = checked(scalar, too_large, OverflowError, purpose, _TOO_LARGE)
+        elif dtype is int64 and scalar.dtype is uint64:
+            scalar = checked(scalar, as_scalar(scalar, int64) < 0, OverflowError, purpose, _TOO_LARGE)
+        return Number.of(as_scalar(scalar, dtype))
 
     @property
     def dtype(self) -> DType:

@@ -9,25 +9,21 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from mycena.capture import constructs
+from mycena.capture.mathematics import MATH_OVERRIDES
 from mycena.capture.numbers import NUMBER_TYPES, Number, SymbolicRange
 from mycena.common import modes
 from mycena.common.data import Concrete, Handle
+from mycena.common.tensor import Tensor
 from mycena.common.trees import leaves, map_leaves
-from mycena.ir.dtypes import int64
+from mycena.ir.dtypes import bool_, float64, int64
 from mycena.ir.extents import Polynomial
 from mycena.ops import core
 
 
 def _python_type(thing: Any) -> type:
-    return (
-        thing.python_type
-        if isinstance(thing, Number)
-        else int
-        if isinstance(thing, Polynomial)
-        else range
-        if isinstance(thing, SymbolicRange)
-        else type(thing)
-    )
+    if isinstance(thing, Number):
+        return thing.python_type
+    return {Polynomial: int, SymbolicRange: range}.get(type(thing), type(thing))
 
 
 def _isinstance(thing: Any, kinds: Any) -> bool:
@@ -49,6 +45,11 @@ def _converter(kind: type) -> Callable[..., Any]:
         )
 
     return convert
+
+
+def _item(x: Tensor) -> Any:
+    dtype = {"bool": bool_, "signed": int64, "unsigned": int64, "float": float64}.get(x.dtype.kind)
+    return x.item() if dtype is None else Number.from_tensor(x, dtype, "item")
 
 
 def _range(*bounds: Any) -> Any:
@@ -131,6 +132,8 @@ OVERRIDES: dict[Any, Callable[..., Any]] = {
     isinstance: _isinstance,
     type: lambda *arguments: _python_type(*arguments) if len(arguments) == 1 else type(*arguments),
     range: _range,
+    Tensor.item: _item,
+    **MATH_OVERRIDES,
     max: _extreme(max, operator.gt),
     min: _extreme(min, operator.lt),
     any: _quantifier(deciding=True),

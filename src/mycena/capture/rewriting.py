@@ -19,7 +19,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from mycena.capture.statements import HOOKS, PREFIX, ControlFlow, hook
+from mycena.capture.statements import HOOKS, PREFIX, ControlFlow, can_defer, hook, thunk
 
 _TARGET = "<mycena target>"
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
@@ -46,6 +46,24 @@ def outer_names(code: types.CodeType) -> frozenset[str]:
     )
 
 
+def _negated(test: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.UnaryOp(ast.Not(), test), test)
+
+
+def _raises(flag: ast.expr, error: ast.expr) -> ast.expr:
+    return ast.copy_location(hook("raises", flag, thunk(copy.deepcopy(error))), flag)
+
+
+def _deferred(text: ast.JoinedStr) -> ast.expr:
+    parts = (
+        hook("field", each.value, ast.Constant(each.conversion), each.format_spec or ast.Constant(""))
+        if isinstance(each, ast.FormattedValue)
+        else each
+        for each in text.values
+    )
+    return ast.copy_location(hook("text", ast.Name("print", ast.Load()), *parts), text)
+
+
 class _Reads(ast.NodeTransformer):
     def __init__(self, outer: frozenset[str]) -> None:
         self.outer = outer
@@ -65,8 +83,25 @@ class _Reads(ast.NodeTransformer):
         return ast.copy_location(ast.Attribute(proxy, node.attr, node.ctx), node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        is_print = isinstance(node.func, ast.Name) and node.func.id == "print"
         self.generic_visit(node)
+        if is_print:
+            node.args = [_deferred(each) if isinstance(each, ast.JoinedStr) else each for each in node.args]
         node.func = ast.copy_location(hook("callee", node.func), node.func)
+        return node
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        self.generic_visit(node)
+        first = node.body[0]
+        if isinstance(first, ast.Raise) and first.exc and not first.cause and can_defer(first.exc):
+            node.test = _raises(_negated(_negated(node.test)), first.exc)
+        return node
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        self.generic_visit(node)
+        error = ast.Call(ast.Name("AssertionError", ast.Load()), [node.msg] if node.msg else [], [])
+        if can_defer(error):
+            node.test = _negated(_raises(_negated(node.test), ast.copy_location(error, node)))
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:

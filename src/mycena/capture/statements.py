@@ -64,7 +64,7 @@ def _signature(*names: str) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
 
 
-def _thunk(value: ast.expr) -> ast.expr:
+def thunk(value: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Lambda(_signature(), value), value)
 
 
@@ -105,7 +105,7 @@ def _reads(nodes: Iterable[ast.AST]) -> Counter[str]:
     return Counter(node.id for node in names)
 
 
-def _can_defer(*nodes: ast.AST) -> bool:
+def can_defer(*nodes: ast.AST) -> bool:
     """Whether expressions mean the same inside a lambda."""
     return not any(isinstance(node, (ast.NamedExpr, *_SUSPENDING)) for node in _in_scope(nodes))
 
@@ -116,7 +116,7 @@ def _is_convertible(function: ast.FunctionDef) -> bool:
     return (
         any(isinstance(node, _CONTROL) for node in inside)
         and not any(isinstance(node, _SUSPENDING) for node in inside)
-        and all(_can_defer(node.test) for node in inside if isinstance(node, ast.While))
+        and all(can_defer(node.test) for node in inside if isinstance(node, ast.While))
         and not any(isinstance(node, ast.Return | ast.Break | ast.Continue) for node in finals)
     )
 
@@ -162,7 +162,7 @@ class ControlFlow(ast.NodeTransformer):
 
     def test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters."""
-        if isinstance(node, ast.BoolOp) and _can_defer(*node.values[1:]):
+        if isinstance(node, ast.BoolOp) and can_defer(*node.values[1:]):
             return self._chained(node, [hook("truth", self.test(value)) for value in node.values])
         return self.visit(node)
 
@@ -173,12 +173,12 @@ class ControlFlow(ast.NodeTransformer):
             result = hook(
                 "and_" if isinstance(node.op, ast.And) else "or_",
                 value,
-                _thunk(ast.copy_location(result, node)),
+                thunk(ast.copy_location(result, node)),
             )
         return ast.copy_location(result, node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        deferrable = _can_defer(*node.values[1:])
+        deferrable = can_defer(*node.values[1:])
         self.generic_visit(node)
         return self._chained(node, node.values) if deferrable else node
 
@@ -188,13 +188,13 @@ class ControlFlow(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if not _can_defer(node.body, node.orelse):
+        if not can_defer(node.body, node.orelse):
             return self.generic_visit(node)
-        arms = (_thunk(self.visit(arm)) for arm in (node.body, node.orelse))
+        arms = (thunk(self.visit(arm)) for arm in (node.body, node.orelse))
         return ast.copy_location(hook("if_", self.test(node.test), *arms), node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        deferrable = len(node.ops) > 1 and _can_defer(*node.comparators)
+        deferrable = len(node.ops) > 1 and can_defer(*node.comparators)
         self.generic_visit(node)
         if not deferrable:
             return node
@@ -203,7 +203,7 @@ class ControlFlow(ast.NodeTransformer):
         for relation, operand in zip(node.ops, node.comparators):
             links += (
                 ast.Lambda(_signature(left, right), ast.Compare(_load(left), [relation], [_load(right)])),
-                _thunk(operand),
+                thunk(operand),
             )
         return ast.copy_location(hook("compare", node.left, *links), node)
 
@@ -361,11 +361,11 @@ class _Function:
                 ast.Delete([ast.Name(loop.continued, ast.Del())]),
             ]
         exits = [flag for flag in flags if flag != loop.continued]
-        stopped = _thunk(ast.copy_location(ast.Tuple([_load(flag) for flag in exits], ast.Load()), node))
+        stopped = thunk(ast.copy_location(ast.Tuple([_load(flag) for flag in exits], ast.Load()), node))
         if isinstance(node, ast.While):
             endless = isinstance(node.test, ast.Constant) and node.test.value and exits == [RETURNED]
             body = self.body(statements, node)
-            call = hook("while_", _thunk(self.expressions.test(node.test)), _load(body.name), stopped, names)
+            call = hook("while_", thunk(self.expressions.test(node.test)), _load(body.name), stopped, names)
         else:
             endless, item = False, PREFIX + "item"
             body = self.body(
