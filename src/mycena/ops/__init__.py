@@ -3,7 +3,15 @@
 import typing as _typing
 
 from mycena.ops.activations import *
-from mycena.ops.classes import *
+from mycena.ops.classes.base import *
+from mycena.ops.classes.creation import *
+from mycena.ops.classes.elementwise import *
+from mycena.ops.classes.indexing import *
+from mycena.ops.classes.linear import *
+from mycena.ops.classes.neural import *
+from mycena.ops.classes.random import *
+from mycena.ops.classes.reductions import *
+from mycena.ops.classes.shapes import *
 from mycena.ops.conversion import *
 from mycena.ops.convolution import *
 from mycena.ops.creation import *
