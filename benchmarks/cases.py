@@ -4,8 +4,8 @@ A case takes a framework and returns a function that does one unit of work. Mind
 compile a lambda that is written among a call's arguments, so such functions have names.
 """
 
+import models
 import numpy as np
-from models import Builder, depthwise_network, perceptron, recurrent, residual_stack, small_cnn, transformer
 
 # Small enough that thousands of steps on one batch do not reach subnormal gradients, and large enough
 # that a wrong update shows in the second loss.
@@ -68,9 +68,9 @@ def gated_sum(framework):
     return repeated(framework, function, (4096, 768), (4096, 768))
 
 
-def training(model, optimizer, make_batch, class_count, rows):
+def training(model, optimizer, make_batch, class_count, rows, dtype=np.float32):
     def case(framework):
-        builder = Builder(framework)
+        builder = models.Builder(framework, dtype)
         network = model(builder)
         batch, labels = framework.tensor(make_batch()), framework.tensor(classes(class_count, rows, 1))
 
@@ -79,6 +79,16 @@ def training(model, optimizer, make_batch, class_count, rows):
 
         step = framework.trainer(loss, builder.arrays, *optimizer)
         return lambda: step(batch, labels)
+
+    return case
+
+
+def inference(model, *shape):
+    def case(framework):
+        builder = models.Builder(framework, training=False)
+        network, batch = model(builder), framework.tensor(normal(shape, 0))
+        predict = framework.predictor(network, builder.arrays)
+        return lambda: predict(batch)
 
     return case
 
@@ -97,12 +107,28 @@ FUNCTIONS = {
     "fused-layer-norm": residual_norm,
     "fused-gated-sum": gated_sum,
 }
-TRAINING = {
-    "train-mlp": training(perceptron, ADAM, lambda: normal((128, 784), 0), 10, 128),
-    "train-cnn": training(small_cnn, MOMENTUM, lambda: normal((64, 1, 28, 28), 0), 10, 64),
-    "train-residual": training(residual_stack, MOMENTUM, lambda: normal((32, 3, 32, 32), 0), 10, 32),
-    "train-depthwise": training(depthwise_network, MOMENTUM, lambda: normal((16, 3, 64, 64), 0), 10, 16),
-    "train-transformer": training(transformer, ADAM, lambda: classes(1000, (8, 96), 0), 1000, 8 * 96),
-    "train-recurrent": training(recurrent, ADAM, lambda: normal((24, 32, 48), 0), 10, 32),
+NETWORKS = {
+    "train-mlp": training(models.perceptron, ADAM, lambda: normal((128, 784), 0), 10, 128),
+    "train-cnn": training(models.small_cnn, MOMENTUM, lambda: normal((64, 1, 28, 28), 0), 10, 64),
+    "train-residual": training(models.residual_stack, MOMENTUM, lambda: normal((32, 3, 32, 32), 0), 10, 32),
+    "train-depthwise": training(
+        models.depthwise_network, MOMENTUM, lambda: normal((16, 3, 64, 64), 0), 10, 16
+    ),
+    "train-transformer": training(models.transformer, ADAM, lambda: classes(1000, (8, 96), 0), 1000, 8 * 96),
+    "train-recurrent": training(models.recurrent, ADAM, lambda: normal((24, 32, 48), 0), 10, 32),
+    "train-bert-layer": training(models.bert_layer, ADAM, lambda: normal((4 * 128, 768), 0), 9, 4 * 128),
+    "train-long-attention": training(models.long_attention, ADAM, lambda: normal((2048, 128), 0), 10, 2048),
+    "train-vit": training(models.vision_transformer, ADAM, lambda: normal((16, 3, 64, 64), 0), 10, 16),
+    "train-u-net": training(models.u_net, MOMENTUM, lambda: normal((4, 3, 64, 64), 0), 5, 4 * 64 * 64),
+    "train-embedding": training(models.recommender, ADAM, lambda: classes(50000, (512, 12), 0), 2, 512),
+    "train-graph": training(models.graph_network, ADAM, lambda: normal((5000, 64), 0), 7, 5000),
+    "train-odd-cnn": training(models.odd_cnn, MOMENTUM, lambda: normal((13, 3, 45, 59), 0), 10, 13),
+    "train-float64": training(
+        models.perceptron, ADAM, lambda: normal((128, 784), 0).astype(np.float64), 10, 128, np.float64
+    ),
+    "infer-resnet18": inference(models.resnet18, 1, 3, 224, 224),
+    "infer-depthwise": inference(models.depthwise_network, 1, 3, 224, 224),
+    "infer-bert-layer": inference(models.bert_layer, 128, 768),
+    "infer-mlp": inference(models.perceptron, 1, 784),
 }
-CASES = FUNCTIONS | TRAINING
+CASES = FUNCTIONS | NETWORKS

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import resource
 import statistics
 import sys
 import time
@@ -51,7 +52,8 @@ def measure(column, case, seconds):
     laps, deadline = [], time.perf_counter() + seconds
     while len(laps) < _FEWEST_LAPS or time.perf_counter() < deadline:
         laps.append(lap()[0])
-    return {"first": first[0], "median": statistics.median(laps), "values": values}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"first": first[0], "median": statistics.median(laps), "peak": peak, "values": values}
 
 
 if __name__ == "__main__":

@@ -1,19 +1,21 @@
 """Times Mycena beside the other frameworks that are installed, and prints a Markdown table.
 
-Every cell is measured in a fresh process. The exit status is 1 if Mycena fails or any results disagree.
+Every cell is measured in a fresh process with an empty code cache. The exit status is 1 if Mycena fails or
+any results disagree.
 """
 
 import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from cases import CASES, TRAINING
+from cases import CASES, NETWORKS
 from measure import COLUMNS
 
 OURS = [name for name, column in COLUMNS.items() if column.package == "mycena"]
@@ -21,6 +23,9 @@ PEERS = [name for name in COLUMNS if name not in OURS]
 TOLERANCE = 1e-4
 """Relative to the largest value checked."""
 
+_CACHE_SETTINGS = ("XDG_CACHE_HOME", "MS_COMPILER_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR")
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+"""The peers are much quicker when the C library does not hand large blocks back to the system."""
 _MEASURE = Path(__file__).resolve().with_name("measure.py")
 _VERSIONS = """
 import importlib.metadata, importlib.util, json, sys
@@ -92,8 +97,10 @@ def run_cell(column, case, arguments):
     try:
         # MindSpore leaves files in the working directory.
         with tempfile.TemporaryDirectory() as folder:
+            settings = os.environ | dict.fromkeys(_CACHE_SETTINGS, folder)
+            settings |= {} if column in OURS else _KEEP_MEMORY
             child = subprocess.run(
-                command, cwd=folder, capture_output=True, timeout=arguments.timeout, check=True
+                command, cwd=folder, env=settings, capture_output=True, timeout=arguments.timeout, check=True
             )
     except subprocess.SubprocessError as error:
         output = (error.stderr or b"").decode(errors="replace")
@@ -110,22 +117,31 @@ def disagreeing(cells):
     return [name for name, own in values.items() if not np.abs(own - usual).max() <= allowed]
 
 
+def speedups(cells):
+    """For each of Mycena's columns, the best peer's time over its own."""
+    peers = [cell["median"] for name, cell in cells.items() if cell and name in PEERS]
+    return {name: min(peers) / cells[name]["median"] for name in OURS if peers and cells[name]}
+
+
 def table_row(case, columns, cells):
     """The row's entries, and whether all is well with it."""
-    measured = {name: cell for name, cell in cells.items() if cell}
-    best = min((cell["median"] for name, cell in measured.items() if name in PEERS), default=None)
+    measured, gains = {name: cell for name, cell in cells.items() if cell}, speedups(cells)
 
     def timing(name):
         if name not in measured:
             return "failed" if name in cells else "-"
-        return f"{cells[name]['median'] * 1e3:.2f} ({cells[name]['first']:.2f})"
+        return f"{cells[name]['median'] * 1e3:.3g} ({cells[name]['first']:.2f}, {cells[name]['peak']:.0f})"
 
-    ratios = [f"{cells[name]['median'] / best:.2f}" if best and name in measured else "-" for name in OURS]
+    entries = [
+        case,
+        *map(timing, columns),
+        *(f"{gains[name]:.2f}" if name in gains else "-" for name in OURS),
+    ]
     if len(measured) < 2:
-        return [case, *map(timing, columns), *ratios, "unchecked"], False
+        return [*entries, "unchecked"], False
     odd = disagreeing(measured)
     verdict = f"differ: {', '.join(odd)}" if odd else "agree"
-    return [case, *map(timing, columns), *ratios, verdict], not odd and all(name in measured for name in OURS)
+    return [*entries, verdict], not odd and all(name in measured for name in OURS)
 
 
 def print_row(entries):
@@ -137,17 +153,20 @@ def main():
     columns = arguments.columns
     packages = dict.fromkeys(COLUMNS[name].package for name in columns)
     print(", ".join(f"{package} {arguments.installed[package][1]}" for package in packages) + ".")
-    print(
-        "Median milliseconds a call (seconds for the first call). A ratio below 1 means Mycena is faster.\n"
-    )
-    print_row(["case", *columns, *(f"{name} / best peer" for name in OURS), "results"])
+    print("Median milliseconds a call (seconds for the first call, peak megabytes).\n")
+    print_row(["case", *columns, *(f"best peer / {name}" for name in OURS), "results"])
     print_row(["---", *["---:"] * (len(columns) + len(OURS)), "---"])
-    status = 0
+    status, gains = 0, []
     for case in arguments.cases:
-        able = [name for name in columns if name != "numpy" or case not in TRAINING]
-        entries, sound = table_row(case, columns, {name: run_cell(name, case, arguments) for name in able})
+        able = [name for name in columns if name != "numpy" or case not in NETWORKS]
+        cells = {name: run_cell(name, case, arguments) for name in able}
+        entries, sound = table_row(case, columns, cells)
+        gains.append(speedups(cells))
         print_row(entries)
         status |= not sound
+    for name in OURS:
+        if ratios := [row[name] for row in gains if name in row]:
+            print(f"\n{name}: {statistics.geometric_mean(ratios):.2f} times the best peer in geometric mean.")
     return status
 
 

@@ -19,6 +19,10 @@ class ChannelsFirst:
         return x.mean((2, 3))
 
     @staticmethod
+    def pixels(x):
+        return x.permute((0, 2, 3, 1)).reshape(-1, x.shape[1])
+
+    @staticmethod
     def permute(x, order):
         return x.permute(order)
 

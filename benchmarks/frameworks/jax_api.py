@@ -26,10 +26,25 @@ def _standardized(x, scale, shift, axes):
 
 class Framework:
     def __init__(self, package, compile):
-        self.compiled, self.tensor, self.array, self.permute = jax.jit, jnp.asarray, np.asarray, jnp.transpose
+        self.compiled, self.array, self.permute = jax.jit, np.asarray, jnp.transpose
+        self.sum_rows = jax.ops.segment_sum
         self.relu, self.sigmoid, self.tanh = jax.nn.relu, jax.nn.sigmoid, jnp.tanh
         self.gelu, self.softmax = jax.nn.gelu, jax.nn.softmax
         self.layer_norm = partial(_standardized, axes=-1)
+
+    def tensor(self, array):
+        if array.dtype == np.float64:
+            jax.config.update("jax_enable_x64", True)
+        return jnp.asarray(array)
+
+    def upsample(self, x):
+        return x.repeat(2, 1).repeat(2, 2)
+
+    def join_channels(self, first, second):
+        return jnp.concatenate((first, second), -1)
+
+    def pixels(self, x):
+        return x.reshape(-1, x.shape[-1])
 
     def images(self, x):
         return x.transpose(0, 2, 3, 1)
@@ -57,9 +72,15 @@ class Framework:
             x, kernel, (stride,) * 2, [(padding,) * 2] * 2, None, None, ("NHWC", "HWIO", "NHWC"), groups
         )
 
-    def batch_norm(self, channels):
+    def batch_norm(self, channels, training):
         """Keeps no running statistics, which spares JAX a few short vector updates."""
-        return partial(_standardized, axes=(0, 1, 2))
+        if training:
+            return partial(_standardized, axes=(0, 1, 2))
+        mean, variance = jnp.zeros(channels), jnp.ones(channels)
+        return lambda x, scale, shift: (x - mean) * (scale * lax.rsqrt(variance + 1e-5)) + shift
+
+    def predictor(self, network, arrays):
+        return partial(jax.jit(network), list(map(jnp.array, arrays)))
 
     def cross_entropy(self, scores, labels):
         return -jnp.take_along_axis(jax.nn.log_softmax(scores), labels[:, None], 1).mean()

@@ -28,6 +28,9 @@ class Framework(ChannelsFirst):
         self.convolve = lambda x, kernel, stride, padding, groups: ops.conv2d(
             x, kernel, None, stride, "pad", padding, 1, groups
         )
+        self.upsample = lambda x: ops.ResizeNearestNeighbor((2 * x.shape[2], 2 * x.shape[3]))(x)
+        self.join_channels = lambda first, second: ops.concat((first, second), 1)
+        self.sum_rows = ops.unsorted_segment_sum
         self._norms = 0
 
     def tensor(self, array):
@@ -37,16 +40,27 @@ class Framework(ChannelsFirst):
         self.ms.runtime.synchronize()
         return tensor.asnumpy()
 
-    def batch_norm(self, channels):
+    def batch_norm(self, channels, training):
         ms, self._norms = self.ms, self._norms + 1
         mean = ms.Parameter(ms.ops.zeros(channels), f"mean{self._norms}", requires_grad=False)
         variance = ms.Parameter(ms.ops.ones(channels), f"variance{self._norms}", requires_grad=False)
         batch_norm = ms.ops.batch_norm
-        return lambda x, scale, shift: batch_norm(x, mean, variance, scale, shift, True)
+        return lambda x, scale, shift: batch_norm(x, mean, variance, scale, shift, training)
+
+    def parameters(self, arrays):
+        ms = self.ms
+        return tuple(ms.Parameter(ms.Tensor(array), f"weight{at}") for at, array in enumerate(arrays))
+
+    def predictor(self, network, arrays):
+        weights = self.parameters(arrays)
+
+        def predict(batch):
+            return network(weights, batch)
+
+        return self.compiled(predict)
 
     def trainer(self, loss, arrays, method, rate):
-        ms = self.ms
-        weights = tuple(ms.Parameter(ms.Tensor(array), f"weight{at}") for at, array in enumerate(arrays))
+        ms, weights = self.ms, self.parameters(arrays)
         optimizer = ms.nn.Adam(weights, rate) if method == "adam" else ms.nn.Momentum(weights, rate, 0.9)
 
         def forward(batch, labels):

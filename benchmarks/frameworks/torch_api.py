@@ -17,6 +17,13 @@ class Framework(ChannelsFirst):
         self.softmax = partial(torch.softmax, dim=-1)
         self.max_pool = partial(functional.max_pool2d, kernel_size=2)
         self.cross_entropy = functional.cross_entropy
+        self.upsample = partial(functional.interpolate, scale_factor=2)
+
+    def join_channels(self, first, second):
+        return torch.cat((first, second), 1)
+
+    def sum_rows(self, x, rows, count):
+        return x.new_zeros(count, x.shape[1]).index_add(0, rows, x)
 
     def array(self, tensor):
         return tensor.detach().numpy()
@@ -30,9 +37,13 @@ class Framework(ChannelsFirst):
     def convolve(self, x, kernel, stride, padding, groups):
         return functional.conv2d(x, kernel, None, stride, padding, 1, groups)
 
-    def batch_norm(self, channels):
+    def batch_norm(self, channels, training):
         mean, variance = torch.zeros(channels), torch.ones(channels)
-        return lambda x, scale, shift: functional.batch_norm(x, mean, variance, scale, shift, True)
+        return lambda x, scale, shift: functional.batch_norm(x, mean, variance, scale, shift, training)
+
+    def predictor(self, network, arrays):
+        weights = list(map(torch.from_numpy, arrays))
+        return torch.no_grad()(partial(self.compiled(network), weights))
 
     def trainer(self, loss, arrays, method, rate):
         weights = [torch.nn.Parameter(torch.from_numpy(array)) for array in arrays]
