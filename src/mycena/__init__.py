@@ -1,5 +1,7 @@
 """Mycena: MindSpore's Python API on a graph-kernel compiler."""
 
+import typing as _typing
+
 from mycena import aliases, common, context, nn, ops, runtime
 from mycena.autodiff import attachments as _attachments
 from mycena.autodiff.jacobians import *
@@ -17,6 +19,10 @@ from mycena.common.tensor import *
 from mycena.context import *
 from mycena.custom import attachments as _custom_attachments
 from mycena.debug import explain
+
+if _typing.TYPE_CHECKING:
+    # These load on first access.
+    from mycena import mint, numpy
 
 __version__ = "0.1.0"
 

@@ -22,8 +22,11 @@ def _below(parent: str, children: str, target: str) -> dict[str, str]:
     return {f"{parent}.{child}": target for child in children.split()}
 
 
-# Path relative to the package -> real module. A row has no effect where a real module has that path.
+# Path relative to the package -> real module. A row has no effect where a real module has that path,
+# except that a row which maps a package to itself makes it load on first access.
 MODULE_PATHS: dict[str, str] = {
+    "mint": "mycena.mint",
+    "numpy": "mycena.numpy",
     "dtype": "mycena.common.dtype",
     **_below("common", "api generator hook_handle recompute sparse_tensor", "mycena"),
     **_below("ops", "auto_generate composite function functional operations primitive", "mycena.ops"),
@@ -91,9 +94,11 @@ class Aliases:
         if parent is None:
             return
         self.settled.add(path)
-        if self._find_real(name, parent):
-            return
         target = self.paths[path]
+        if self._find_real(name, parent):
+            if target == name and name not in sys.modules:
+                _import_on_access(parent, child, name)
+            return
         # Waiting means a search later, which needs a package and overwrites the parent's attribute.
         if target in sys.modules or child in vars(parent) or "__path__" not in vars(parent):
             sys.modules[name] = importlib.import_module(target)

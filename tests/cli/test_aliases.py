@@ -35,6 +35,7 @@ PATHS = {
     "dataset": "toy.data",
     "data.engine": "toy.data",
     "ops.api": "toy",
+    "data": "toy.data",
 }
 
 
@@ -82,6 +83,11 @@ def test_target_is_loaded_on_first_access(toy):
     assert toy.dataset.engine is toy.data
     assert toy.computed == 42
     assert not hasattr(toy, "absent")
+
+
+def test_real_package_is_loaded_on_first_access(toy):
+    assert "toy.data" not in sys.modules
+    assert toy.data is sys.modules["toy.data"]
 
 
 def test_functions_named_like_modules_survive(root, toy):
