@@ -15,7 +15,12 @@ from mycena.ops.classes.shapes import *
 from mycena.ops.conversion import *
 from mycena.ops.convolution import *
 from mycena.ops.creation import *
-from mycena.ops.elementwise import *
+from mycena.ops.elementwise.arithmetic import *
+from mycena.ops.elementwise.choosing import *
+from mycena.ops.elementwise.comparisons import *
+from mycena.ops.elementwise.powers import *
+from mycena.ops.elementwise.rounding import *
+from mycena.ops.elementwise.trigonometry import *
 from mycena.ops.indexing import *
 from mycena.ops.joining import *
 from mycena.ops.linear import *
@@ -24,7 +29,10 @@ from mycena.ops.normalization import *
 from mycena.ops.pooling import *
 from mycena.ops.probabilities import *
 from mycena.ops.random import *
-from mycena.ops.reductions import *
+from mycena.ops.reductions.extremes import *
+from mycena.ops.reductions.norms import *
+from mycena.ops.reductions.spread import *
+from mycena.ops.reductions.sums import *
 from mycena.ops.scattering import *
 from mycena.ops.shapes import *
 from mycena.ops.state import *

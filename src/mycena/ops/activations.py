@@ -14,7 +14,8 @@ from mycena.common.dispatch import Composite, Definition, as_tensor, composite
 from mycena.common.errors import bad_call
 from mycena.ops import core
 from mycena.ops.core import converted, like, masked
-from mycena.ops.elementwise import _lifted, _smooth, clamp
+from mycena.ops.elementwise import clamp
+from mycena.ops.elementwise.lifting import lifted, smooth
 from mycena.ops.mutation import overwrite
 from mycena.ops.parsing import axis_of
 from mycena.ops.promotion import floating, in_dtype, promoted, widening
@@ -128,7 +129,7 @@ def hardsigmoid(input: Tensor) -> Tensor:
     return _hardsigmoid(input)
 
 
-@_smooth(lambda g, out, x: masked(core.select(x > 3, g, g * (x * (1 / 3) + 0.5)), ~(x < -3)))
+@smooth(lambda g, out, x: masked(core.select(x > 3, g, g * (x * (1 / 3) + 0.5)), ~(x < -3)))
 def _hardswish(x: Tensor) -> Tensor:
     return _at_least(x, -3) * _ramp(x)
 
@@ -174,7 +175,7 @@ def _elu_rule(g: Tensor, out: Tensor, x: Tensor, *, scale: float, alpha: float, 
     return g * core.select(x < 0, (out + scale * alpha) * rate, like(x, scale))
 
 
-@_smooth(_elu_rule)
+@smooth(_elu_rule)
 def _elu(x: Tensor, *, scale: float, alpha: float, rate: float) -> Tensor:
     return core.select(x > 0, x * scale, core.expm1(x * rate) * (scale * alpha))
 
@@ -196,7 +197,7 @@ def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return _elu(x, scale=1.0, alpha=float(alpha), rate=1 / alpha)
 
 
-_sigmoid = _lifted("sigmoid", core.sigmoid, floating)
+_sigmoid = lifted("sigmoid", core.sigmoid, floating)
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -209,7 +210,7 @@ def _softplus_excess(x: Tensor) -> Tensor:
     return core.log1p(core.exp(-core.absolute(x)))
 
 
-@_smooth(lambda g, out, x: g * core.sigmoid(-x))
+@smooth(lambda g, out, x: g * core.sigmoid(-x))
 def _logsigmoid(x: Tensor) -> Tensor:
     return _at_most(x, 0) - _softplus_excess(x)
 
@@ -219,7 +220,7 @@ def logsigmoid(x: Tensor) -> Tensor:
     return _logsigmoid(x)
 
 
-@_smooth(lambda g, out, x, *, beta, limit: core.select(x * beta > limit, g, g * core.sigmoid(x * beta)))
+@smooth(lambda g, out, x, *, beta, limit: core.select(x * beta > limit, g, g * core.sigmoid(x * beta)))
 def _softplus(x: Tensor, *, beta: float, limit: float) -> Tensor:
     scaled = x * beta
     return core.select(scaled > limit, x, (_at_least(scaled, 0) + _softplus_excess(scaled)) * (1 / beta))
@@ -232,7 +233,7 @@ def softplus(input: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     return _softplus(input, beta=float(beta), limit=_number("softplus", "threshold", threshold))
 
 
-@_smooth(lambda g, out, x: g * (1 + core.absolute(x)) ** -2)
+@smooth(lambda g, out, x: g * (1 + core.absolute(x)) ** -2)
 def _softsign(x: Tensor) -> Tensor:
     x = _at_most(_at_least(x, -1e30), 1e30)
     return x / (1 + core.absolute(x))
@@ -302,7 +303,7 @@ def _gelu_rule(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * (gate + x * (1 / math.sqrt(2 * math.pi)) * core.exp(x * x * -0.5))
 
 
-@_smooth(_gelu_rule)
+@smooth(_gelu_rule)
 def _gelu(x: Tensor) -> Tensor:
     return _floored(x) * _normal_below(_floored(x))
 
@@ -330,7 +331,7 @@ def _mish_rule(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return g * ((numerator + _at_most(x, 40) * slope) / denominator)
 
 
-@_smooth(_mish_rule)
+@smooth(_mish_rule)
 def _mish(x: Tensor) -> Tensor:
     _, numerator, denominator = _mish_parts(_floored(x))
     return _floored(x) * (numerator / denominator)

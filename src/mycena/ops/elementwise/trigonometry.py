@@ -1,0 +1,161 @@
+"""Trigonometric and hyperbolic functions."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from mycena.common.dispatch import composite
+from mycena.ops import core
+from mycena.ops.core import like, masked
+from mycena.ops.elementwise.arithmetic import copysign, mul
+from mycena.ops.elementwise.lifting import choose, lifted, smooth
+from mycena.ops.elementwise.powers import hypot
+from mycena.ops.promotion import floating, widening
+
+if TYPE_CHECKING:
+    from mycena.common.tensor import Tensor
+
+__all__ = [
+    "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "asin",
+    "asinh", "atan", "atan2", "atanh", "cos", "cosh", "deg2rad", "rad2deg", "sin", "sinc", "sinh", "tan",
+    "tanh",
+]  # fmt: skip
+
+
+_HUGE = 1e18
+"""Beyond this, one is negligible even in float64. Up to it, a square still fits in float32."""
+
+
+_sin, _cos = lifted("sin", core.sin, floating), lifted("cos", core.cos, floating)
+_tan, _tanh = lifted("tan", core.tan, floating), lifted("tanh", core.tanh, floating)
+_atan2 = lifted("atan2", core.atan2, floating)
+
+
+def sin(input: Tensor) -> Tensor:
+    return _sin(input)
+
+
+def cos(input: Tensor) -> Tensor:
+    return _cos(input)
+
+
+def tan(input: Tensor) -> Tensor:
+    return _tan(input)
+
+
+def _one_less_square(x: Tensor) -> Tensor:
+    """`1 - x * x`, in the form that stays accurate near 1 and -1."""
+    return (1 - x) * (1 + x)
+
+
+@smooth(lambda g, out, x: g / core.sqrt(_one_less_square(x)))
+def _asin(x: Tensor) -> Tensor:
+    return core.atan2(x, core.sqrt(_one_less_square(x)))
+
+
+def asin(input: Tensor) -> Tensor:
+    return _asin(input)
+
+
+@smooth(lambda g, out, x: -g / core.sqrt(_one_less_square(x)))
+def _acos(x: Tensor) -> Tensor:
+    return core.atan2(core.sqrt(_one_less_square(x)), x)
+
+
+def acos(input: Tensor) -> Tensor:
+    return _acos(input)
+
+
+@smooth(lambda g, out, x: g / (1 + x * x))
+def _atan(x: Tensor) -> Tensor:
+    return core.atan2(x, like(x, 1))
+
+
+def atan(input: Tensor) -> Tensor:
+    return _atan(input)
+
+
+def atan2(input: Any, other: Any) -> Tensor:
+    """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
+    return _atan2(input, other)
+
+
+@smooth(lambda g, out, x: g * cosh(x))
+def _sinh(x: Tensor) -> Tensor:
+    return core.tanh(x) * cosh(x)
+
+
+def sinh(input: Tensor) -> Tensor:
+    return _sinh(input)
+
+
+@smooth(lambda g, out, x: g * _sinh(x))
+def _cosh(x: Tensor) -> Tensor:
+    root = core.exp(core.absolute(x) * 0.5)  # The whole exponential overflows sooner than the result.
+    rising = root * 0.5 * root
+    return rising + 0.25 / rising
+
+
+def cosh(input: Tensor) -> Tensor:
+    return _cosh(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    return _tanh(input)
+
+
+def _log_of_hyperbola(x: Tensor, excess: Tensor) -> Tensor:
+    """`log1p(excess)`, for an `excess` that tends to `2 x` and may have overflowed."""
+    return core.log1p(core.select(x > _HUGE, x, excess)) + masked(like(x, math.log(2)), x > _HUGE)
+
+
+@smooth(lambda g, out, x: g / hypot(x, 1))
+def _asinh(x: Tensor) -> Tensor:
+    size = core.absolute(x)
+    return copysign(_log_of_hyperbola(size, size + x * x / (1 + core.sqrt(1 + x * x))), x)
+
+
+def asinh(input: Tensor) -> Tensor:
+    return _asinh(input)
+
+
+@smooth(lambda g, out, x: g / (core.sqrt(x - 1) * core.sqrt(x + 1)))
+def _acosh(x: Tensor) -> Tensor:
+    return _log_of_hyperbola(x, x - 1 + core.sqrt(x - 1) * core.sqrt(x + 1))
+
+
+def acosh(input: Tensor) -> Tensor:
+    return _acosh(input)
+
+
+@smooth(lambda g, out, x: g / _one_less_square(x))
+def _atanh(x: Tensor) -> Tensor:
+    return (core.log1p(x) - core.log1p(-x)) * 0.5
+
+
+def atanh(input: Tensor) -> Tensor:
+    return _atanh(input)
+
+
+@composite
+@widening
+def _sinc(x: Tensor) -> Tensor:
+    angle = choose(x == 0, 1, x * math.pi)
+    return choose(x == 0, 1, core.sin(angle) / angle)
+
+
+def sinc(input: Tensor) -> Tensor:
+    """`sin(pi * input) / (pi * input)`, and one at zero."""
+    return _sinc(input)
+
+
+def deg2rad(x: Tensor) -> Tensor:
+    return mul(x, math.pi / 180)
+
+
+def rad2deg(x: Tensor) -> Tensor:
+    return mul(x, 180 / math.pi)
+
+
+arcsin, arccos, arctan, arctan2, arcsinh, arccosh, arctanh = asin, acos, atan, atan2, asinh, acosh, atanh
