@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from mycena import aliases, common, context, nn, ops, runtime
+from mycena import aliases, common, communication, context, log, nn, ops, parallel, runtime
 from mycena.autodiff import attachments as _attachments
 from mycena.autodiff.jacobians import *
 from mycena.autodiff.pausing import _no_grad
@@ -19,20 +19,42 @@ from mycena.common.tensor import *
 from mycena.context import *
 from mycena.custom import attachments as _custom_attachments
 from mycena.debug import explain
+from mycena.log import get_level, get_log_config
+from mycena.ops import overflow as _overflow
+from mycena.ops.combinators import constexpr, jit_class, lazy_inline, no_inline
+from mycena.ops.conversion import is_tensor
+from mycena.parallel import *
 
 if _typing.TYPE_CHECKING:
     # These load on first access.
-    from mycena import mint, numpy
+    from mycena import mint, numpy, train
+    from mycena.train import *
 
 __version__ = "0.1.0"
+
+ms_function, ms_class = jit, jit_class
+"""The names that MindSpore 1.x had for these."""
 
 # `common` lies below these, so it cannot import them itself.
 vars(common).update(
     {
         name: globals()[name]
-        for name in ("Parameter", "ParameterTuple", "Tensor", "get_seed", "mutable", "set_seed")
+        for name in (
+            "Parameter",
+            "ParameterTuple",
+            "Tensor",
+            "get_seed",
+            "jit",
+            "jit_class",
+            "lazy_inline",
+            "ms_function",
+            "mutable",
+            "set_seed",
+        )
     }
 )
+# These need `Tensor` itself, which is built from `ops`.
+vars(ops).update({name: getattr(_overflow, name) for name in _overflow.__all__})
 _attachments.attach()
 _custom_attachments.attach()
 aliases.install()

@@ -12,7 +12,7 @@ the finder serves only modules that are not loaded yet.
 import importlib
 import importlib.util
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 from typing import Any
@@ -27,6 +27,13 @@ def _below(parent: str, children: str, target: str) -> dict[str, str]:
 MODULE_PATHS: dict[str, str] = {
     "mint": "mycena.mint",
     "numpy": "mycena.numpy",
+    "_checkparam": "mycena._checkparam",
+    "train": "mycena.train",
+    **_below("train", "_utils serialization", "mycena.train"),
+    "communication.management": "mycena.communication",
+    **_below("parallel", "_auto_parallel_context _utils", "mycena.parallel"),
+    "ops.composite.clip_ops": "mycena.ops",
+    "nn.utils.init": "mycena.nn",
     "dtype": "mycena.common.dtype",
     **_below("common", "api generator hook_handle recompute sparse_tensor", "mycena"),
     **_below("ops", "auto_generate composite function functional operations primitive", "mycena.ops"),
@@ -59,6 +66,14 @@ MODULE_PATHS: dict[str, str] = {
         "mycena.nn",
     ),
     **_below("nn.wrap", "cell_wrapper grad_reducer loss_scale", "mycena.nn"),
+}
+
+# (module, source) -> names that the module offers, but that load their source only when one is used.
+BORROWED_NAMES: dict[tuple[str, str], str] = {
+    ("mycena", "mycena.train"): (
+        "async_ckpt_thread_status ckpt_to_safetensors load_checkpoint load_checkpoint_async "
+        "load_param_into_net safetensors_to_ckpt save_checkpoint"
+    ),
 }
 
 
@@ -170,11 +185,21 @@ class _Loader:
 
 
 def _import_on_access(parent: ModuleType, child: str, name: str) -> None:
+    _resolve_on_access(parent, {child}, lambda _: importlib.import_module(name))
+
+
+def _borrow(parent: ModuleType, source: str, names: str) -> None:
+    _resolve_on_access(
+        parent, set(names.split()), lambda name: getattr(importlib.import_module(source), name)
+    )
+
+
+def _resolve_on_access(parent: ModuleType, attributes: set[str], resolve: Callable[[str], Any]) -> None:
     previous = vars(parent).get("__getattr__")
 
     def get_attribute(attribute: str) -> Any:
-        if attribute == child:
-            return importlib.import_module(name)
+        if attribute in attributes:
+            return resolve(attribute)
         if previous is not None:
             return previous(attribute)
         raise AttributeError(f"module {parent.__name__!r} has no attribute {attribute!r}")
@@ -183,6 +208,7 @@ def _import_on_access(parent: ModuleType, child: str, name: str) -> None:
 
 
 _ALIASES = Aliases("mycena", MODULE_PATHS)
+_borrowed: set[tuple[str, str]] = set()
 
 
 def install() -> None:
@@ -191,6 +217,10 @@ def install() -> None:
     A package that `import mycena` does not load calls this again at the end of its own `__init__`.
     """
     _ALIASES.install()
+    for module, source in BORROWED_NAMES.keys() - _borrowed:
+        if module in sys.modules:
+            _borrowed.add((module, source))
+            _borrow(sys.modules[module], source, BORROWED_NAMES[module, source])
 
 
 def answer_to(root: str) -> ModuleType:

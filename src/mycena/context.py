@@ -12,6 +12,10 @@ from typing import Any
 from mycena.common.errors import bad_call
 from mycena.common.modes import Observed, refuse_in_capture
 from mycena.ir.source import user_source
+from mycena.parallel import ParallelMode as ParallelMode
+from mycena.parallel import get_auto_parallel_context as get_auto_parallel_context
+from mycena.parallel import reset_auto_parallel_context as reset_auto_parallel_context
+from mycena.parallel import set_auto_parallel_context as set_auto_parallel_context
 from mycena.passes.dumps import ClusterFile, StageFiles
 from mycena.passes.flags import options_from, parse_flags
 from mycena.passes.options import DEFAULT, Options
@@ -27,7 +31,9 @@ __all__ = [
     "JitConfig",
     "get_context",
     "set_context",
+    "set_deterministic",
     "set_device",
+    "set_recursion_limit",
 ]
 
 GRAPH_MODE = 0
@@ -213,6 +219,16 @@ def get_context(attr_key: str) -> Any:
 def set_device(device_target: str, device_id: int | None = None) -> None:
     """Choose where to compute. The only device is "CPU"."""
     set_context(device_target=device_target, device_id=device_id or 0)
+
+
+def set_deterministic(deterministic: bool) -> None:
+    """Record the setting. Results are repeatable either way."""
+    set_context(deterministic="ON" if deterministic else "OFF")
+
+
+def set_recursion_limit(recursion_limit: int = 1000) -> None:
+    """Record `max_call_depth`, a hint."""
+    set_context(max_call_depth=recursion_limit)
 
 
 def compile_options(jit_level: str | None = None) -> Options:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from mycena.common.data import Concrete, Data, Handle, memory_owner
 from mycena.common.errors import CaptureError
@@ -15,6 +15,8 @@ from mycena.ir.source import Source
 
 if TYPE_CHECKING:
     from mycena.common.dispatch import Definition
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Tracer:
@@ -181,6 +183,12 @@ def call_user(function: Callable[..., Any], /, *arguments: Any, **keywords: Any)
 
 rewritable_functions: set[Callable[..., Any]] = set()
 """Library functions whose control flow may depend on tensors. Capture treats them as it does a user's."""
+
+
+def rewritable(function: Function) -> Function:
+    """A decorator that adds a function to `rewritable_functions`. Call it through `call_user`."""
+    rewritable_functions.add(function)
+    return function
 
 
 class Observed:

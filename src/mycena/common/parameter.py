@@ -16,6 +16,7 @@ from mycena.common.initializer import initializer
 from mycena.common.tensor import Tensor
 from mycena.ops import core
 from mycena.ops.mutation import overwrite
+from mycena.parallel import only_one_process
 
 __all__ = ["Parameter", "ParameterTuple"]
 
@@ -34,6 +35,11 @@ class Parameter(Tensor, modes.Observed):
         requires_grad: Whether it has a gradient and is among a cell's `trainable_params`.
         layerwise_parallel, parallel_optimizer, storage_format, device: Hints on placement, not used.
     """
+
+    # What MindSpore records of how a parameter is spread over devices.
+    comm_fusion = 0
+    cache_enable = is_param_ps = sliced = unique = parallel_optimizer_comm_recompute = False
+    inited_param = None
 
     def __init__(
         self,
@@ -98,6 +104,15 @@ class Parameter(Tensor, modes.Observed):
         else:
             overwrite(self, data, "set_data")
         return self
+
+    set_parameter_data = set_data
+    default_input = data
+    """MindSpore's earliest names for `set_data` and `data`."""
+
+    def add_pipeline_stage(self, stage: int) -> None:
+        """Say which stage of a pipeline uses the parameter. There is only stage 0."""
+        if stage != 0:
+            raise only_one_process("add_pipeline_stage", f"'stage' is {stage!r}")
 
     def init_data(self, layout: None = None, set_sliced: bool = False) -> Parameter:
         """The parameter itself, which has had its value since it was made."""

@@ -6,6 +6,8 @@ So reading one is a plain lookup, and there is no registry to fall out of step.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, ValuesView
@@ -16,22 +18,24 @@ from mycena.autodiff.hooks import Hook
 from mycena.autodiff.interventions import Interventions
 from mycena.autodiff.recomputation import refuse_context
 from mycena.capture.declarations import Declaration
-from mycena.capture.jit import call_construct, forget_compiled, jit
+from mycena.capture.jit import call_construct, forget_compiled, jit, specialisation_for
 from mycena.common import modes
 from mycena.common.parameter import UNNAMED, Parameter, ParameterTuple
 from mycena.common.tensor import Tensor
-from mycena.common.trees import map_leaves
+from mycena.common.trees import leaves, map_leaves
 from mycena.context import GRAPH_MODE, JitConfig, settings
 from mycena.ir.dtypes import DType, bfloat16, float16, float32
 from mycena.nn.arguments import flag, refusal
+from mycena.nn.state import Stateful
 from mycena.ops import core
+from mycena.parallel import only_one_process
 
-__all__ = ["Cell"]
+__all__ = ["Cell", "no_init_parameters"]
 
 _PRECISION_FLAGS = {"fp16": float16, "bf16": bfloat16, "fp32": float32}
 
 
-class Cell(modes.Observed):
+class Cell(Stateful):
     """A computation with state. A subclass makes its parts in `__init__` and computes in `construct`.
 
     Assigning a parameter, a `ParameterTuple` or a cell to an attribute registers it.
@@ -48,6 +52,10 @@ class Cell(modes.Observed):
     training = False
     requires_grad = False
     phase = "train"
+    param_prefix = ""
+    pipeline_stage: int | None = None
+    bprop_debug = False
+    parameter_layout_dict: Mapping[str, Any] = MappingProxyType({})
     _auto_prefix = True
     _float_type: DType | None = None
     _interventions: Interventions | None = None
@@ -224,6 +232,15 @@ class Cell(modes.Observed):
         if len(set(names)) < len(names):
             self.update_parameters_name()
 
+    def check_names(self) -> None:
+        """Raise if two parameters have the same name."""
+        ParameterTuple(parameter for _, parameter in self.parameters_and_names())
+
+    def update_cell_prefix(self) -> None:
+        """Set each cell's `param_prefix` to its path from this one."""
+        for path, cell in self.cells_and_names():
+            cell.param_prefix = path
+
     def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
         """Each parameter mapped to itself, since it has had its value since it was made."""
         return {parameter: parameter for parameter in self.get_parameters()}
@@ -248,6 +265,33 @@ class Cell(modes.Observed):
             raise refusal(self, f"'dst_type' must be float16, bfloat16 or float32, but got {dst_type!r}.")
         return self.add_flags_recursive(**{name: each is dst_type for name, each in _PRECISION_FLAGS.items()})
 
+    def to(
+        self, *args: Any, device: Any = None, dtype: DType | None = None, non_blocking: bool = False
+    ) -> Self:
+        """Convert the floating parameters and buffers to a dtype, or to a tensor's.
+
+        The device must be "CPU".
+        """
+        for each in (*args, device):
+            if isinstance(each, DType | Tensor):
+                dtype = each.dtype if isinstance(each, Tensor) else each
+            elif not isinstance(each, bool | None) and str(each).upper().removesuffix(":0") != "CPU":
+                raise refusal(self, f"the only device is 'CPU', but got {each!r}.")
+        if dtype is not None and not dtype.is_float:
+            raise refusal(self, f"'dtype' must be a float, but got {dtype}.", TypeError)
+        for tensor in (*self.get_parameters(), *self.buffers()) if dtype else ():
+            if dtype and tensor.dtype.is_float:
+                tensor.assign_value(core.converted(tensor, dtype))
+        return self
+
+    def to_empty(self, *, device: Any = None, recurse: bool = True) -> Self:
+        """Move to a device without caring for the values. On the only one, "CPU", they stay."""
+        return self.to(device=device)
+
+    def cast_inputs(self, inputs: Any, dst_type: DType) -> Any:
+        """`inputs` with each tensor converted."""
+        return map_leaves(lambda x: core.converted(x, dst_type) if isinstance(x, Tensor) else x, inputs)
+
     def add_flags(self, **flags: Any) -> Self:
         """Set attributes. `fp16`, `bf16` and `fp32` act as `to_float` does, on this cell alone."""
         self._flags = {**self._flags, **flags}
@@ -268,7 +312,43 @@ class Cell(modes.Observed):
         """What `add_flags` has set."""
         return dict(self._flags)
 
+    # How devices share the work. There is one.
+
+    def set_comm_fusion(self, fusion_type: int, recurse: bool = True) -> Self:
+        """Set `comm_fusion` on the parameters."""
+        for parameter in self.get_parameters(recurse):
+            parameter.comm_fusion = fusion_type
+        return self
+
+    def set_broadcast_flag(self, mode: bool = True) -> Self:
+        return self.add_flags_recursive(broadcast_flag=mode)
+
+    def set_data_parallel(self) -> None:
+        """A hint that each device should hold all of this cell, as the only one does."""
+
+    def offload(self, backward_prefetch: Any = "Auto") -> None:
+        """A hint that intermediate results should wait in the host's memory, where they are."""
+
+    def shard(self, in_strategy: Any, out_strategy: Any = None, parameter_plan: Any = None) -> Self:
+        """Say into how many parts each axis is split, which must be one."""
+        if any(parts not in (1, None) for parts in leaves((in_strategy, out_strategy, parameter_plan))):
+            raise only_one_process(self.cls_name, "the strategy splits an axis")
+        return self
+
     # Compilation
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Generate the code for a call like this one now, without running it."""
+        specialisation_for(functools.partial(self, **kwargs) if kwargs else self, *args)
+
+    @jit
+    def compile_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the cell compiled, whatever the mode."""
+        return self(*args, **kwargs)
+
+    @property
+    def jit_config_dict(self) -> dict[str, str]:
+        return {"jit_level": self._jit_level} if self._jit_level else {}
 
     def set_inputs(self, *inputs: Any, **kwargs: Any) -> None:
         """Declare the inputs by position or name, as `Tensor(shape=[None, ...], dtype=...)` if sizes vary.
@@ -364,6 +444,14 @@ class Cell(modes.Observed):
             return f"{self.cls_name}({settings})"
         body = "\n".join([settings, *children] if settings else children)
         return f"{self.cls_name}(\n{textwrap.indent(body, '  ')}\n)"
+
+
+def no_init_parameters() -> contextlib.AbstractContextManager[None]:
+    """A hint that cells built in this context will be loaded from a checkpoint.
+
+    They are initialised anyway.
+    """
+    return contextlib.nullcontext()
 
 
 def _joined(path: str, name: str) -> str:

@@ -4,6 +4,7 @@ import typing as _typing
 
 from mycena.ops.activations import *
 from mycena.ops.classes.base import *
+from mycena.ops.classes.collectives import *
 from mycena.ops.classes.creation import *
 from mycena.ops.classes.elementwise import *
 from mycena.ops.classes.indexing import *
@@ -12,6 +13,7 @@ from mycena.ops.classes.neural import *
 from mycena.ops.classes.random import *
 from mycena.ops.classes.reductions import *
 from mycena.ops.classes.shapes import *
+from mycena.ops.combinators import *
 from mycena.ops.conversion import *
 from mycena.ops.convolution import *
 from mycena.ops.creation import *
@@ -38,6 +40,8 @@ from mycena.ops.shapes import *
 from mycena.ops.state import *
 
 if _typing.TYPE_CHECKING:
+    from mycena.ops.overflow import *
+
     # `autodiff.attachments` sets these, from a layer above this one.
     GradOperation: _typing.Callable[..., _typing.Any]
     HookBackward: _typing.Callable[..., _typing.Any]

@@ -83,6 +83,8 @@ def stop_gradient(value: Tree) -> Tree:
 
 def depend(value: Tree, expr: Any) -> Tree:
     """`value`, once `expr` has been computed. Effects always keep program order, so nothing need be done."""
+    if hasattr(type(value), "_follow"):  # An overflow status, which looks at what it depends on.
+        value._follow(expr)  # type: ignore[attr-defined]
     return value
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from mycena.common import modes
 from mycena.common.errors import bad_call
@@ -13,22 +13,15 @@ from mycena.ops.classes import Primitive
 
 __all__ = ["ForiLoop", "Scan", "WhileLoop"]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def _rewritable(function: Function) -> Function:
-    modes.rewritable_functions.add(function)
-    return function
-
-
-@_rewritable
+@modes.rewritable
 def _while(condition: Callable[[Any], Any], body: Callable[[Any], Any], value: Any) -> Any:
     while condition(value):
         value = body(value)
     return value
 
 
-@_rewritable
+@modes.rewritable
 def _counted(lower: Any, upper: Any, body: Callable[[Any, Any], Any], value: Any) -> Any:
     for index in range(lower, upper):
         value = body(index, value)

@@ -3,3 +3,17 @@
 
 def synchronize() -> None:
     """Wait for all operators called so far. On the CPU each has finished by the time its call returns."""
+
+
+def set_memory(
+    init_size: str = "2GB",
+    increase_size: str = "2GB",
+    max_size: str = "1024GB",
+    optimize_level: str = "O0",
+    huge_page_reserve_size: str = "0GB",
+) -> None:
+    """Hints on the size of an accelerator's memory pool. The CPU's grows as it is needed."""
+
+
+def launch_blocking() -> None:
+    """Make each operator finish before its call returns, as on the CPU it always does."""

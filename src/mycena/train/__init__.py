@@ -1,0 +1,6 @@
+"""Training: the loop with its callbacks and metrics, and checkpoints."""
+
+from mycena import aliases as _aliases
+from mycena.train.checkpoints import *
+
+_aliases.install()
