@@ -65,8 +65,21 @@ def _by_axis(primitive: Definition, operands: Sequence[Tensor], batched: Flags, 
     )
 
 
-def _concat(primitive: Definition, operands: Sequence[Tensor], batched: Flags, *, axis: int) -> Any:
-    return primitive(*all_batched(operands, batched, batch_size(operands, batched)), axis=axis + 1)
+def _along_axis(
+    primitive: Definition, operands: Sequence[Tensor], batched: Flags, *, axis: int, **attributes: Any
+) -> Any:
+    return primitive(
+        *all_batched(operands, batched, batch_size(operands, batched)), axis=axis + 1, **attributes
+    )
+
+
+def _array_call(
+    primitive: Definition, operands: Sequence[Tensor], batched: Flags, *, function: Any, results: Any
+) -> Any:
+    size = batch_size(operands, batched)
+    ready = [flag or x._data.type.weak for x, flag in zip(operands, batched)]
+    results = tuple(each._replace(shape=(size, *each.shape)) for each in results)
+    return primitive(*all_batched(operands, ready, size), function=function, results=results)
 
 
 def _contract(
@@ -103,7 +116,9 @@ _RULES: dict[Definition, Rule] = {
     **dict.fromkeys((core.reshape_view, core.transpose, core.broadcast, core.slice_, core.embed), _by_axis),
     **dict.fromkeys((core.windows, core.covering, core.reduce, core.transform), _by_axis),
     core.check_index: _elementwise,
-    core.concat: _concat,
+    core.concat: _along_axis,
+    core.scan: _along_axis,
+    core.array_call: _array_call,
     core.contract: _contract,
     core.gather: _indexed,
     core.scatter: _indexed,

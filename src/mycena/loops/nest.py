@@ -28,17 +28,20 @@ class Store:
 
     With `combine` (add, multiply, maximum or minimum) and `scattered`, the value is combined with what
     the target holds. With `combine` alone this is a reduction: the target gets the combination of the
-    values over the nest's reduced axes.
+    values over the nest's reduced axes. With `scanned`, each point gets the combination so far, taken in the
+    order of those axes; before a value joins it, that is multiplied by `factor` if there is one.
     """
 
     target: Access
     value: Expression
     combine: str | None = None
     scattered: bool = False
+    scanned: bool = False
+    factor: Expression | None = None
 
     @property
     def is_reduction(self) -> bool:
-        return self.combine is not None and not self.scattered
+        return self.combine is not None and not self.scattered and not self.scanned
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +59,7 @@ class Nest:
 
     @cached_property
     def expressions(self) -> list[Expression]:
-        roots = [store.value for store in self.stores]
+        roots = [part for store in self.stores for part in (store.value, store.factor) if part is not None]
         roots += indirect_expressions(index for store in self.stores for index in store.target.indices)
         return in_order(roots)
 
@@ -124,7 +127,12 @@ class Nest:
         for expression in self.expressions:  # In this order the rewriter never recurses deeply.
             rewriter.expression(expression)
         stores = tuple(
-            replace(store, target=rewriter.access(store.target), value=rewriter.expression(store.value))
+            replace(
+                store,
+                target=rewriter.access(store.target),
+                value=rewriter.expression(store.value),
+                factor=None if store.factor is None else rewriter.expression(store.factor),
+            )
             for store in self.stores
         )
 

@@ -69,6 +69,8 @@ class Output(NamedTuple):
     value: int
     combine: str | None
     scattered: bool
+    scanned: bool = False
+    factor: int | None = None
 
 
 class Routine(NamedTuple):
@@ -293,6 +295,8 @@ def tile_call(
                 translator.numbers[store.value],
                 store.combine,
                 store.scattered,
+                store.scanned,
+                None if store.factor is None else translator.numbers[store.factor],
             )
             for store, (pointer, index) in zip(nest.stores, targets)
         ),

@@ -3,6 +3,7 @@
 import typing as _typing
 
 from mycena.ops.activations import *
+from mycena.ops.arrangements import *
 from mycena.ops.classes.base import *
 from mycena.ops.classes.collectives import *
 from mycena.ops.classes.creation import *
@@ -17,7 +18,9 @@ from mycena.ops.combinators import *
 from mycena.ops.conversion import *
 from mycena.ops.convolution import *
 from mycena.ops.creation import *
+from mycena.ops.diagonals import *
 from mycena.ops.elementwise.arithmetic import *
+from mycena.ops.elementwise.bits import *
 from mycena.ops.elementwise.choosing import *
 from mycena.ops.elementwise.comparisons import *
 from mycena.ops.elementwise.powers import *
@@ -30,14 +33,21 @@ from mycena.ops.looping import *
 from mycena.ops.normalization import *
 from mycena.ops.pooling import *
 from mycena.ops.probabilities import *
+from mycena.ops.products import *
 from mycena.ops.random import *
 from mycena.ops.reductions.extremes import *
 from mycena.ops.reductions.norms import *
 from mycena.ops.reductions.spread import *
 from mycena.ops.reductions.sums import *
+from mycena.ops.scans import *
 from mycena.ops.scattering import *
+from mycena.ops.searching import *
+from mycena.ops.segments import *
 from mycena.ops.shapes import *
+from mycena.ops.sorting import *
 from mycena.ops.state import *
+from mycena.ops.summation import *
+from mycena.ops.synonyms import *
 
 if _typing.TYPE_CHECKING:
     from mycena.ops.overflow import *

@@ -10,6 +10,7 @@ import numpy as np
 from mycena.common import modes
 from mycena.common.data import Handle
 from mycena.common.dispatch import as_tensor
+from mycena.common.errors import bad_call
 from mycena.common.trees import map_leaves
 from mycena.ir.dtypes import DType, float32, int32
 from mycena.ops import core
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "cast", "depend", "dtype", "identity", "is_tensor", "numel", "print_", "rank", "scalar_to_tensor",
-    "shape", "size", "stop_gradient", "tuple_to_array",
+    "cast", "deepcopy", "depend", "dtype", "identity", "is_complex", "is_floating_point", "is_tensor",
+    "move_to", "numel", "print_", "rank", "scalar_cast", "scalar_to_array", "scalar_to_tensor", "shape",
+    "size", "stop_gradient", "tuple_to_array", "type_as",
 ]  # fmt: skip
 
 Tree = TypeVar("Tree")
@@ -91,3 +93,39 @@ def depend(value: Tree, expr: Any) -> Tree:
 def print_(*input_x: Any) -> None:
     """Print each argument on a line of its own. Compiled code does so each time that it runs."""
     modes.call_user(print, *input_x, sep="\n")
+
+
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """`cast` to the dtype of `other`."""
+    return cast(input, as_tensor(other, "type_as").dtype)
+
+
+def deepcopy(input_x: Tensor) -> Tensor:
+    """The same elements in memory of their own."""
+    return core.copy(as_tensor(input_x, "deepcopy"))
+
+
+def move_to(input: Tensor, to: str = "CPU", blocking: bool = True) -> Tensor:
+    """A copy on the given device."""
+    if to != "CPU":
+        raise bad_call(ValueError, "move_to", f"'to' must be 'CPU', but got {to!r}.")
+    return deepcopy(input)
+
+
+def is_floating_point(input: Tensor) -> bool:
+    return as_tensor(input, "is_floating_point").dtype.is_float
+
+
+def is_complex(input: Tensor) -> bool:
+    return as_tensor(input, "is_complex").dtype.kind == "complex"
+
+
+def scalar_to_array(input_x: float) -> Tensor:
+    """A number as a scalar of int32 or float32."""
+    return cast(input_x, float32 if isinstance(input_x, float) else int32)
+
+
+def scalar_cast(input_x: Any, input_y: DType) -> Any:
+    """The only element of a tensor, or a number, as the Python number that the dtype `input_y` would hold."""
+    number = input_x.item() if isinstance(input_x, Handle) else input_x  # type: ignore[attr-defined]
+    return dtype_of(input_y, "scalar_cast").round(number)

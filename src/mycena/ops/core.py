@@ -95,6 +95,14 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else cast(x, dtype=dtype)
 
 
+def conjugate(x: Tensor) -> Tensor:
+    return x
+
+
+def real_part(x: Tensor) -> Tensor:
+    return x
+
+
 def sign(x: Tensor) -> Tensor:
     return select(x > 0, like(x, 1), select(x < 0, like(x, -1), stop_gradient(x)))
 
@@ -258,7 +266,8 @@ check_index, gather, scatter = (
     Definition(indexing.scatter),
 )
 transform = _flat(reduction.transform)  # Only inside operators that have rules of their own.
-host_call = _flat(effects.host_call)
+host_call, array_call = _flat(effects.host_call), _flat(effects.array_call)
+scan = Definition(reduction.scan)
 
 
 def total(x: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -266,18 +275,53 @@ def total(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return converted(reduce(converted(x, widened(x.dtype)), axes=axes, combine="add"), x.dtype)
 
 
+def _ones_for_zeros(x: Tensor) -> Tensor:
+    return select(x == 0, like(x, 1), x)
+
+
+def _cofactors(x: Tensor, whole: Tensor, nonzero: Tensor, zeros: Tensor) -> Tensor:
+    """The product of the others, from that of all, that of the nonzero ones, and the number of zeros."""
+    return select(x == 0, masked(nonzero, zeros == 1), whole / _ones_for_zeros(x))
+
+
 @reduce.gradient
 def _(g: Tensor, out: Tensor, x: Tensor, *, axes: tuple[int, ...], combine: str) -> Tensor:
     if combine == "add":
         return broadcast(g, shape=x.shape)
     if combine == "multiply":
-        # Dividing by a zero is avoided by multiplying the others, with zeros left out of the product.
-        zero = x == 0
-        nonzero = select(zero, like(x, 1), x)
-        zeros, others = total(converted(zero, x.dtype), axes), reduce(nonzero, axes=axes, combine=combine)
-        return g * select(zero, masked(others, zeros == 1), out / nonzero)
+        others = reduce(_ones_for_zeros(x), axes=axes, combine=combine)
+        return g * _cofactors(x, out, others, total(converted(x == 0, x.dtype), axes))
     chosen = (x == out) | (x != x)
     return masked(broadcast(g / total(converted(chosen, x.dtype), axes), shape=x.shape), chosen)
+
+
+def lagged(x: Tensor, axis: int, *, reverse: bool, fill: float = 0) -> Tensor:
+    """At each position, the element that a scan along `axis` meets just before it."""
+    starts = tuple((-1 if reverse else 1) * (position == axis) for position in range(x.ndim))
+    return embed(x, starts=starts, steps=(1,) * x.ndim, shape=x.shape, fill=fill)
+
+
+def last_extremes(x: Tensor, extremes: Tensor, axis: int, *, reverse: bool) -> Tensor:
+    """Where a scan by maximum or minimum last met each of its results, in int64."""
+    shape = tuple(extent if position == axis else 1 for position, extent in enumerate(x.shape))
+    positions = reshape(iota(count=x.shape[axis], dtype=int64), shape)
+    marked = select((x == extremes) | (x != x), positions, like(positions, x.shape[axis] if reverse else 0))
+    return scan(marked, axis=axis, combine="minimum" if reverse else "maximum", reverse=reverse)
+
+
+@scan.gradient
+def _(g: Tensor, out: Tensor, x: Tensor, *factors: Tensor, axis: int, combine: str, reverse: bool) -> Any:
+    if combine in ("maximum", "minimum"):
+        zeros = full(value=0, dtype=g.dtype, shape=x.shape)
+        return scatter(zeros, g, last_extremes(x, out, axis, reverse=reverse), axes=(axis,), combine="add")
+    # A product is the recurrence whose factors are its elements. So nothing is divided, and zeros do no harm.
+    following = [
+        lagged(each, axis, reverse=not reverse) for each in ([x] if combine == "multiply" else factors)
+    ]
+    carried = scan(g, *following, axis=axis, combine="add", reverse=not reverse)
+    if combine == "multiply":
+        return carried * lagged(out, axis, reverse=reverse, fill=1)
+    return carried, *(carried * lagged(out, axis, reverse=reverse) for _ in factors)
 
 
 def _regrouped(x: Tensor, batch: int, first: int) -> Tensor:
@@ -319,8 +363,27 @@ def _(
     by_values, unused = gather(g, *positions, axes=axes), [None] * len(positions)
     if combine == "add":
         return g, by_values, *unused
+
+    def merged(own: Tensor, given: Tensor, combine: str) -> Tensor:
+        return scatter(
+            converted(own, x.dtype), converted(given, x.dtype), *positions, axes=axes, combine=combine
+        )
+
+    def fetched(whole: Tensor) -> Tensor:
+        return gather(whole, *positions, axes=axes)
+
+    if combine == "multiply":
+        zeros = merged(x == 0, values == 0, "add")
+        others = merged(_ones_for_zeros(x), _ones_for_zeros(values), combine)
+        return (
+            g * _cofactors(x, out, others, zeros),
+            by_values * _cofactors(values, *map(fetched, (out, others, zeros))),
+            *unused,
+        )
     if combine is not None:
-        raise NotImplementedError(f"A scatter that combines by {combine} has no gradient.")
+        own, given = (x == out) | (x != x), (values == fetched(out)) | (values != values)
+        share = g / merged(own, given, "add")
+        return masked(share, own), masked(fetched(share), given), *unused
     # Where positions repeat, only the value that was stored last had any influence.
     numbers = reshape(iota(count=values.size, dtype=int64), values.shape)
     winners = scatter(

@@ -15,23 +15,15 @@ from mycena.ir.dtypes import DType, float32, float64, int64
 from mycena.ir.extents import Extent, Polynomial, Shape
 from mycena.ops import core
 from mycena.ops.parsing import dtype_of, sizes
-from mycena.ops.promotion import floating, result_dtype
+from mycena.ops.promotion import floating, in_dtype, result_dtype
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "arange",
-    "eye",
-    "fill",
-    "full",
-    "full_like",
-    "linspace",
-    "ones",
-    "ones_like",
-    "zeros",
-    "zeros_like",
-]
+    "arange", "dyn_shape", "eps", "eye", "fill", "fills", "full", "full_like", "linspace", "logspace", "ones",
+    "ones_like", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def zeros(size: int | Sequence[int] | Tensor, dtype: DType | None = None) -> Tensor:
@@ -132,3 +124,41 @@ def eye(n: int, m: int | None = None, dtype: DType | None = None) -> Tensor:
     """A matrix of `n` rows and `m` columns, or square, with ones on its diagonal."""
     shape = sizes((n, n if m is None else m), "eye", "n and m")
     return _eye(shape=shape, dtype=dtype_of(dtype, "eye", float32))
+
+
+@composite
+def _logspace(start: Tensor, end: Tensor, base: Tensor, *, count: Extent, dtype: DType) -> Tensor:
+    start, end, base = in_dtype(float64, start, end, base)
+    return core.converted(core.power(base, _linspace(start, end, count=count)), dtype)
+
+
+def logspace(start: Any, end: Any, steps: int, base: float = 10, *, dtype: Any = float32) -> Tensor:
+    """`base` to the power of each of `linspace(start, end, steps)`."""
+    count = sizes([steps], "logspace", "steps")[0]
+    return _logspace(start, end, base, count=count, dtype=dtype_of(dtype, "logspace", float32))
+
+
+def range_(start: Any, end: Any, step: Any, maxlen: int = 1000000) -> Tensor:
+    """`arange`, which refuses to give more than `maxlen` numbers."""
+    start, end, step = map(_finite_number, (start, end, step), ("start", "end", "step"))
+    if step and (end - start) / step > maxlen:
+        raise bad_call(ValueError, "range", f"there would be more than 'maxlen', {maxlen}, numbers.")
+    return arange(start, end, step)
+
+
+def fills(x: Tensor, value: Any) -> Tensor:
+    """Another name for `full_like`."""
+    return full_like(x, value)
+
+
+def eps(x: Tensor) -> Tensor:
+    """In the shape and dtype of `x`, the gap from one to the next float."""
+    if not as_tensor(x, "eps").dtype.is_float:
+        raise bad_call(TypeError, "eps", f"the input must hold floats, but its dtype is {x.dtype}.")
+    return full_like(x, float(x.dtype.float_info.eps))
+
+
+def dyn_shape(input_x: Tensor) -> Tensor:
+    """The shape, as a vector of int64."""
+    extents = [full((1,), extent, dtype=int64) for extent in as_tensor(input_x, "dyn_shape").shape]
+    return core.concat(*extents, axis=0) if extents else zeros(0, int64)

@@ -15,7 +15,7 @@ from mycena.ops import core
 from mycena.ops.creation import positions_along
 from mycena.ops.parsing import axes_of, axis_of, integer, replaced, sizes
 from mycena.ops.promotion import promoted
-from mycena.ops.shapes import unstack
+from mycena.ops.shapes import ravel, unstack
 from mycena.primitives.elementwise import broadcast_shapes
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "diag", "diagonal", "embedding", "gather", "gather_d", "gather_elements", "gather_nd", "index_select",
-    "masked_fill", "masked_select", "nonzero", "one_hot", "tril", "triu",
+    "masked_fill", "masked_select", "nonzero", "one_hot", "take", "tril", "triu",
 ]  # fmt: skip
 
 
@@ -94,6 +94,11 @@ def gather(input_params: Tensor, input_indices: Tensor, axis: int, batch_dims: i
     if not 0 <= batch <= axis:
         raise bad_call(ValueError, "gather", f"'batch_dims' must be from 0 to {axis}, but got {batch_dims}.")
     return _gather(input_params, input_indices, axis=axis, batch=batch)
+
+
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at the given positions of the flattened tensor."""
+    return gather(ravel(input), index, 0)
 
 
 @composite

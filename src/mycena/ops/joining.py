@@ -15,16 +15,17 @@ from mycena.ir.dtypes import bool_
 from mycena.ir.extents import Shape
 from mycena.ops import core
 from mycena.ops.indexing import taken
-from mycena.ops.parsing import axes_of, axis_of, integers, replaced, sizes
+from mycena.ops.parsing import axes_of, axis_of, integer, integers, replaced, sizes
 from mycena.ops.promotion import promoted
-from mycena.ops.shapes import ravel
+from mycena.ops.shapes import ravel, swapaxes
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "cat", "concat", "flip", "hstack", "pad", "repeat_elements", "repeat_interleave", "reverse", "roll",
-    "stack", "tile", "vstack",
+    "atleast_1d", "atleast_2d", "atleast_3d", "cat", "column_stack", "concat", "dstack", "flip", "fliplr",
+    "flipud", "hstack", "pad", "padding", "repeat_elements", "repeat_interleave", "reverse", "roll", "rot90",
+    "row_stack", "stack", "tile", "vstack",
 ]  # fmt: skip
 
 _MOST_PIECES = 32
@@ -247,3 +248,68 @@ def pad(
         raise bad_call(ValueError, "pad", f"'value' has no meaning in mode '{mode}'.")
     widths += (0,) * (2 * rank - len(widths))
     return _pad(input_x, *fill, starts=widths[-2::-2], extents=widths[::-2], mode=mode)
+
+
+def _each_with_axes(name: str, inputs: Any, rank: int) -> Any:
+    def widen(x: Tensor) -> Tensor:
+        x = _at_least(as_tensor(x, name), min(rank, 2))
+        return core.reshape(x, (*x.shape, 1)) if x.ndim < rank else x
+
+    return tuple(map(widen, inputs)) if isinstance(inputs, tuple | list) else widen(inputs)
+
+
+def atleast_1d(inputs: Any) -> Any:
+    """A tensor, or each of several, with a scalar made a vector."""
+    return _each_with_axes("atleast_1d", inputs, 1)
+
+
+def atleast_2d(inputs: Any) -> Any:
+    """A tensor, or each of several, with axes added in front until it has two."""
+    return _each_with_axes("atleast_2d", inputs, 2)
+
+
+def atleast_3d(inputs: Any) -> Any:
+    """As `atleast_2d`, with a third axis added at the end if there is none."""
+    return _each_with_axes("atleast_3d", inputs, 3)
+
+
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the third axis, after `atleast_3d`."""
+    return concat(atleast_3d(_tensors(tensors, "dstack")), 2)
+
+
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the second axis. A vector counts as a column."""
+    pieces = _tensors(tensors, "column_stack")
+    return concat([x if x.ndim > 1 else core.reshape(x, (x.size, 1)) for x in pieces], 1)
+
+
+def row_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Another name for `vstack`."""
+    return vstack(tensors)
+
+
+def flipud(input: Tensor) -> Tensor:
+    """`flip` along the first axis."""
+    return flip(input, 0)
+
+
+def fliplr(input: Tensor) -> Tensor:
+    """`flip` along the second axis."""
+    return flip(input, 1)
+
+
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy turned `k` quarters, from the first of two axes towards the second."""
+    axes, turns = axes_of(dims, as_tensor(input, "rot90").ndim, "rot90"), integer(k, "rot90", "k") % 4
+    if len(axes) != 2:
+        raise bad_call(ValueError, "rot90", f"'dims' must name two axes, but got {dims}.")
+    return flip(swapaxes(input, *axes) if turns % 2 else input, ((), axes[0], axes, axes[1])[turns])
+
+
+def padding(x: Tensor, pad_dim_size: int = 8) -> Tensor:
+    """Widen a last axis of extent one with zeros."""
+    if as_tensor(x, "padding").shape[-1:] != (1,) or integer(pad_dim_size, "padding", "pad_dim_size") < 1:
+        message = f"the shape must end in 1 and the size be positive, but got {x.shape} and {pad_dim_size}."
+        raise bad_call(ValueError, "padding", message)
+    return pad(x, (0, pad_dim_size - 1))

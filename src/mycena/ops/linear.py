@@ -50,7 +50,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return _matmul(as_tensor(input, "matmul"), as_tensor(other, "matmul"))
 
 
-def _check_ranks(name: str, wanted: str, valid: bool, *operands: Tensor) -> None:
+def check_ranks(name: str, wanted: str, valid: bool, *operands: Tensor) -> None:
     if not valid:
         shapes = " and ".join(str(operand.shape) for operand in operands)
         raise bad_call(
@@ -60,14 +60,14 @@ def _check_ranks(name: str, wanted: str, valid: bool, *operands: Tensor) -> None
 
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
-    _check_ranks("mm", "two", as_tensor(input, "mm").ndim == as_tensor(mat2, "mm").ndim == 2, input, mat2)
+    check_ranks("mm", "two", as_tensor(input, "mm").ndim == as_tensor(mat2, "mm").ndim == 2, input, mat2)
     return _matmul(input, mat2)
 
 
 def bmm(input_x: Tensor, mat2: Tensor) -> Tensor:
     """The products of two batches of matrices."""
     least = min(as_tensor(input_x, "bmm").ndim, as_tensor(mat2, "bmm").ndim)
-    _check_ranks("bmm", "two or more", least >= 2, input_x, mat2)
+    check_ranks("bmm", "two or more", least >= 2, input_x, mat2)
     return _matmul(input_x, mat2)
 
 

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "broadcast_to", "chunk", "expand_dims", "flatten", "meshgrid", "moveaxis", "movedim", "narrow", "permute",
-    "ravel", "reshape", "slice", "split", "squeeze", "strided_slice", "swapaxes", "swapdims", "t",
-    "tensor_split", "transpose", "unbind", "unsqueeze", "unstack",
+    "broadcast_to", "chunk", "dsplit", "expand", "expand_as", "expand_dims", "flatten", "hsplit", "meshgrid",
+    "moveaxis", "movedim", "narrow", "permute", "ravel", "reshape", "slice", "split", "squeeze",
+    "strided_slice", "swapaxes", "swapdims", "t", "tensor_split", "transpose", "unbind", "unsqueeze",
+    "unstack", "view_as", "vsplit",
 ]  # fmt: skip
 
 
@@ -265,3 +266,33 @@ def unstack(input_x: Tensor, axis: int = 0) -> tuple[Tensor, ...]:
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """`unstack` under PyTorch's name."""
     return unstack(input, dim)
+
+
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the first axis."""
+    return tensor_split(input, indices_or_sections, 0)
+
+
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the second axis, or along a vector."""
+    return tensor_split(input, indices_or_sections, int(as_tensor(input, "hsplit").ndim > 1))
+
+
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the third axis."""
+    return tensor_split(input, indices_or_sections, 2)
+
+
+def expand(input_x: Tensor, size: Sequence[int] | Tensor) -> Tensor:
+    """Another name for `broadcast_to`."""
+    return broadcast_to(input_x, size)
+
+
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """`broadcast_to` the shape of `other`."""
+    return broadcast_to(input, as_tensor(other, "expand_as").shape)
+
+
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to the shape of `other`."""
+    return reshape(input, as_tensor(other, "view_as").shape)

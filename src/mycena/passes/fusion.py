@@ -81,7 +81,8 @@ def single_kernel(step: Step, machine: Machine, position: int = 0) -> Kernel:
             owners[access.buffer] = owner if owners.get(access.buffer, owner) == owner else None
         # Tiles of a scatter could collide unless each has a part of the target to itself.
         collides = any(store.scattered and owners[store.target.buffer] is None for store in step.stores)
-        if axis is not step.panel and not collides:
+        ordered = axis in step.reduced and any(store.scanned for store in step.stores)
+        if axis is not step.panel and not collides and not ordered:
             kernel.dimensions.append(Dimension(axis.extent, {step: axis}, owners))
     kernel.work = nest_work(step, [dimension.axes[step] for dimension in kernel.dimensions], machine)
     units = tuple(hint(dimension.units) for dimension in kernel.dimensions)

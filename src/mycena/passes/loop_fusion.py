@@ -72,7 +72,11 @@ def _conflicts(first: Nest, second: Nest) -> set[Buffer]:
 
 
 def _is_compatible(kernel: Kernel, first: Nest, second: Nest) -> bool:
-    if first.panel or second.panel or any(store.scattered for store in first.stores + second.stores):
+    if (
+        first.panel
+        or second.panel
+        or any(store.scattered or store.scanned for store in first.stores + second.stores)
+    ):
         return False
     if not same_shape([axis.extent for axis in first.axes], [axis.extent for axis in second.axes]):
         return False

@@ -153,7 +153,7 @@ class _Lowering:
             writes = node.operator.writes(value.type, *operands, **node.attributes)
             if node.operator is reduction.transform:
                 return self.fill_together(value.type, writes)
-            if len(writes) > 1:
+            if len(writes) > 1 or writes[0].scanned:
                 return self.fill_in_parts(value.type, writes, dense=value in self.leaving)
             return self.fill(value.type, writes[0], dense=value in self.leaving)
         whole = self.whole_buffer(value)
@@ -199,13 +199,18 @@ class _Lowering:
             )
         for write in writes:
             nest = self.nest_of(buffer, write)
-            # A scatter keeps its order, which decides the winner among repeated indices.
-            self.emit(nest if write.scattered else layout.reordered(nest, layout.order_of_write(nest)))
+            # A scatter keeps its order, which decides the winner among repeated indices. So does a scan.
+            self.emit(
+                nest
+                if write.scattered or write.scanned
+                else layout.reordered(nest, layout.order_of_write(nest))
+            )
         return _locator(buffer, type.shape)
 
     @staticmethod
     def nest_of(buffer: Buffer, write: Write) -> Nest:
-        store = Store(Access(buffer, write.indices), write.value, write.combine, write.scattered)
+        target = Access(buffer, write.indices)
+        store = Store(target, write.value, write.combine, write.scattered, write.scanned, write.factor)
         return refined(Nest(tuple(write.axes), (store,), frozenset(write.reduced)))
 
     def whole_buffer(self, value: Value) -> Buffer | None:

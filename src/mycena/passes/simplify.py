@@ -225,6 +225,12 @@ def _reduce(build: _Builder, node: Node, x: Value, *, axes: tuple[int, ...], com
     return None
 
 
+@_rewrites(reduction.scan)
+def _scan(build: _Builder, node: Node, x: Value, *factors: Value, axis: int, **_: Any) -> Value | None:
+    """A scan of one element -> x."""
+    return x if x.type.shape[axis] == 1 else None
+
+
 @_rewrites(reduction.contract)
 def _contract(
     build: _Builder, node: Node, left: Value, right: Value, *, batch: int, depth: int

@@ -48,6 +48,8 @@ class Write:
     combine: str | None = None
     reduced: list[Axis] = field(default_factory=list)
     scattered: bool = False
+    scanned: bool = False
+    factor: Expression | None = None
 
 
 class Primitive(Operator):

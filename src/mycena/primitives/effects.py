@@ -37,4 +37,14 @@ class HostCall(Operator):
         return tuple(attributes["results"])
 
 
-host_call = HostCall()
+class ArrayCall(HostCall):
+    """A host call whose results depend on its operands alone, so that it can be merged or dropped.
+
+    Its function treats extra leading axes as a batch. Weak scalars among the operands never have those.
+    """
+
+    name = "array_call"
+    has_effect = False
+
+
+host_call, array_call = HostCall(), ArrayCall()

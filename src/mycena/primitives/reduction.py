@@ -41,6 +41,29 @@ def unrolled_reduce(point: Point, x: Operand, *, axes: tuple[int, ...], combine:
     return cast(functools.reduce(lambda *pair: Expression(combine, pair[0].dtype, pair), values), x.dtype)
 
 
+def _scan_type(x: TensorType, *factors: TensorType, axis: int, combine: str, reverse: bool) -> TensorType:
+    assert not x.dtype.is_half, "accumulate in float32"
+    assert all(factor[:2] == x[:2] and combine == "add" for factor in factors)
+    _reduce_type(x, axes=(), combine=combine)
+    return TensorType(x.dtype, x.shape)
+
+
+@writing(_scan_type)
+def scan(
+    result: TensorType, x: Operand, *factors: Operand, axis: int, combine: str, reverse: bool
+) -> list[Write]:
+    """The running combination along `axis`, from its start or, in `reverse`, from its end.
+
+    With a second operand it is the recurrence `result[i] = result[i - 1] * factors[i] + x[i]`, from zero.
+    """
+    loop_axes, indices = new_axes(x.shape)
+    along = [each for each in loop_axes if each in indices[axis].terms]
+    if reverse:
+        indices = (*indices[:axis], indices[axis] * -1 + (x.shape[axis] - 1), *indices[axis + 1 :])
+    factor = factors[0].at(indices) if factors else None
+    return [Write(loop_axes, indices, x.at(indices), combine, along, scanned=True, factor=factor)]
+
+
 def _transform_type(
     x: TensorType, *, axes: tuple[int, ...], matrix: tuple[tuple[float, ...], ...]
 ) -> TensorType:

@@ -133,6 +133,8 @@ class _Writer:
         if not axes:
             return self.innermost(totals)
         axis, inner = axes[0], axes[1:]
+        if any(output.scanned for output in self.reductions):
+            return self.loop(axis, lambda carried: self.reduced_loops(inner, carried), totals)
 
         def body(carried: Totals) -> Totals:
             if inner and self.terms(axes) > _LONGEST_SUM and self.terms(inner) >= 16:
@@ -347,8 +349,12 @@ class _Writer:
         totals = {}
         for number, output in enumerate(self.reductions):
             assert output.combine is not None
+            # A scan cannot be summed in blocks, so it is kept accurate by a wider total.
+            wide = output.scanned and output.dtype.is_float and output.combine in ("add", "multiply")
             start = self.function.constant(
-                identity_of(output.combine, output.dtype), widened(output.dtype), self.lanes
+                identity_of(output.combine, output.dtype),
+                float64 if wide else widened(output.dtype),
+                self.lanes,
             )
             for point, chain in itertools.product(self.points(self.kept), self.chains()):
                 totals[(number, chain, *(point[axis] for axis in self.kept))] = start
@@ -370,7 +376,9 @@ class _Writer:
                     self.store(output, self.value(output.value, point), point)
             for number, output in enumerate(self.reductions):
                 key, term = self.total_key(number, point), self.routine.instructions[output.value]
-                if output.combine == "add" and term.operation == "multiply" and term.dtype.is_float:
+                if output.scanned:
+                    total = self.scan_step(number, totals[key], point)
+                elif output.combine == "add" and term.operation == "multiply" and term.dtype.is_float:
                     left, right = (self.value(operand, point) for operand in term.operands)
                     total = multiply_add(left, right, totals[key])
                 else:
@@ -379,9 +387,17 @@ class _Writer:
                 totals[key] = total if mask is None else select(mask, total, totals[key])
         return totals
 
+    def scan_step(self, number: int, total: Value, point: Point) -> Value:
+        output = self.reductions[number]
+        if output.factor is not None:
+            total *= self.value(output.factor, point).convert(total.dtype)
+        total = self.combine(number, total, self.value(output.value, point))
+        self.store(output, total.convert(output.dtype), point)
+        return total
+
     def store_totals(self, totals: Totals) -> None:
         for number, output in enumerate(self.reductions):
-            for point in self.points(self.kept):
+            for point in () if output.scanned else self.points(self.kept):
                 total, *others = (
                     totals[(number, chain, *(point[axis] for axis in self.kept))] for chain in self.chains()
                 )

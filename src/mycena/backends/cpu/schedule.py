@@ -74,6 +74,8 @@ def choose_schedule(analysis: Analysis, machine: Machine) -> Schedule:
             for output in routine.outputs
         ):
             continue  # Lanes could collide.
+        if routine.reduced[axis] and any(output.scanned for output in routine.outputs):
+            continue  # Each lane would need the one before it.
         narrowed = min(lanes, 1 << (extent - 1).bit_length()) if isinstance(extent, int) else lanes
         options.append(Schedule(axis, narrowed))
         if not any(routine.reduced) and not any(output.scattered for output in routine.outputs):
@@ -125,7 +127,7 @@ def _cycles_per_point(analysis: Analysis, schedule: Schedule) -> float:
     extent = estimate(routine.extents[axis])
     finishing = 0.0
     for output in routine.outputs:
-        is_reduction = output.combine is not None and not output.scattered
+        is_reduction = output.combine is not None and not output.scattered and not output.scanned
         if is_reduction and routine.reduced[axis]:
             finishing += 3 * math.log2(lanes) / summed
         else:

@@ -7,6 +7,7 @@ and `out` the result.
 
 from mycena.ops.elementwise.arithmetic import *
 from mycena.ops.elementwise.arithmetic import add_method, real_div
+from mycena.ops.elementwise.bits import *
 from mycena.ops.elementwise.choosing import *
 from mycena.ops.elementwise.choosing import where_method
 from mycena.ops.elementwise.comparisons import *

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 from mycena.ir.dtypes import bool_, float64, widened
 from mycena.ops import core
 from mycena.ops.elementwise.lifting import flat, lifted
-from mycena.ops.promotion import comparable, in_dtype, result_dtype
+from mycena.ops.promotion import comparable, floating, in_dtype, result_dtype
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "eq", "equal", "ge", "greater", "greater_equal", "gt", "invert", "isclose", "isfinite", "isinf", "isnan",
-    "isneginf", "isposinf", "le", "less", "less_equal", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "lt", "ne", "not_equal",
+    "approximate_equal", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge", "greater", "greater_equal", "gt", "invert",
+    "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "le", "less", "less_equal",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "ne", "not_equal",
 ]  # fmt: skip
 
 
@@ -103,6 +103,17 @@ def isclose(
 ) -> Tensor:
     """Whether `abs(input - other) <= atol + rtol * abs(other)`."""
     return _isclose(input, other, rtol, atol, equal_nan=bool(equal_nan))
+
+
+@flat
+def _approximate_equal(x: Tensor, y: Tensor, tolerance: Tensor) -> Tensor:
+    x, y = floating(x, y)
+    return core.absolute(x - y) < tolerance
+
+
+def approximate_equal(x: Any, y: Any, tolerance: float = 1e-5) -> Tensor:
+    """Whether `abs(x - y) < tolerance`."""
+    return _approximate_equal(x, y, tolerance)
 
 
 # Logic and bits
