@@ -23,6 +23,7 @@ from mycena.log import get_level, get_log_config
 from mycena.ops import overflow as _overflow
 from mycena.ops.combinators import constexpr, jit_class, lazy_inline, no_inline
 from mycena.ops.conversion import is_tensor
+from mycena.ops.generators import *
 from mycena.parallel import *
 
 if _typing.TYPE_CHECKING:

@@ -1,142 +1,368 @@
-"""The methods of `Tensor` whose arguments differ from those of the function in `ops`."""
+"""The operators as methods. Each is a function of `ops`, or an overload that leads to one."""
 
-from __future__ import annotations
-
-import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
-
+from mycena import ops
+from mycena.common import overloads
 from mycena.common.data import Handle
-from mycena.common.errors import bad_call
-from mycena.context import GRAPH_MODE, settings
-from mycena.ir.dtypes import DType
-from mycena.ops import conversion, core, creation, indexing, joining, scattering, shapes
-from mycena.ops.mutation import overwrite
-from mycena.ops.parsing import dtype_of, unpacked
-
-if TYPE_CHECKING:
-    from mycena.common.tensor import Tensor
-
-Method = Callable[..., "Tensor"]
+from mycena.common.overloads import converter, renaming, with_dim
+from mycena.ir import dtypes
+from mycena.ops import elementwise, in_place, reductions, scattering, sorting
+from mycena.ops.in_place import storing
 
 
-def reflected(function: Method) -> Method:
-    """A binary operator with the tensor on its right."""
-    return lambda self, other: function(other, self)
+class Methods(Handle):
+    """The part of `Tensor` that only spells operators."""
 
+    # Conversions and new tensors
 
-def in_place(function: Method) -> Method:
-    """The method that stores what `function` gives in the tensor itself, and returns that tensor."""
-    name = function.__name__.removesuffix("_method") + "_"
+    detach = ops.stop_gradient
+    astype = overloads.astype
+    to = overloads.to
+    type_as = ops.type_as
+    move_to = ops.move_to
+    bool = converter(dtypes.bool_)
+    byte = converter(dtypes.uint8)
+    short = converter(dtypes.int16)
+    int = converter(dtypes.int32)
+    long = converter(dtypes.int64)
+    half = converter(dtypes.float16)
+    bfloat16 = converter(dtypes.bfloat16)
+    float = converter(dtypes.float32)
+    double = converter(dtypes.float64)
+    fill = fills = ops.full_like
+    new_full = overloads.new_full
+    new_ones = overloads.new_ones
+    new_zeros = overloads.new_zeros
+    new_empty = overloads.new_empty
 
-    @functools.wraps(function)
-    def method(self: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-        result = function(self, *arguments, **keywords)
-        if result.dtype.is_float and not self.dtype.is_float:
-            raise bad_call(TypeError, name, f"a result of {result.dtype} cannot be stored in {self.dtype}.")
-        if result.shape != self.shape:
-            raise bad_call(ValueError, name, f"a result of shape {result.shape} does not fit {self.shape}.")
-        overwrite(self, result, name)
-        return self
+    # Shapes
 
-    return method
+    reshape = overloads.reshape
+    view = overloads.view
+    resize = overloads.resize
+    flatten = overloads.flatten
+    transpose = overloads.transpose
+    permute = overloads.permute
+    repeat = overloads.repeat
+    repeat_interleave = renaming(overloads.repeat_interleave, axis="dim")
+    sum_to_size = overloads.sum_to_size
+    reshape_as = view_as = ops.view_as
+    expand = broadcast_to = overloads.broadcast_to
+    movedim = moveaxis = ops.movedim
+    tile = renaming(ops.tile, reps="dims")
+    split = renaming(ops.split, dim="axis", split_size="split_size_or_sections")
+    squeeze = with_dim(ops.squeeze)
+    narrow = with_dim(ops.narrow)
+    chunk = with_dim(ops.chunk)
+    tensor_split = with_dim(ops.tensor_split)
+    ravel = ops.ravel
+    t = ops.t
+    swapaxes = ops.swapaxes
+    swapdims = ops.swapdims
+    expand_dims = ops.expand_dims
+    unsqueeze = ops.unsqueeze
+    expand_as = ops.expand_as
+    unbind = ops.unbind
+    vsplit = ops.vsplit
+    hsplit = ops.hsplit
+    dsplit = ops.dsplit
+    flip = ops.flip
+    fliplr = ops.fliplr
+    flipud = ops.flipud
+    reverse = ops.reverse
+    reverse_sequence = ops.reverse_sequence
+    roll = ops.roll
+    rot90 = ops.rot90
+    # pending: fold = ops.fold
+    # pending: unfold = ops.unfold
+    # pending: col2im = ops.col2im
 
+    # Reading parts
 
-def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
-    return lambda self: conversion.cast(self, dtype)
+    select = overloads.select
+    gather = overloads.gather
+    choose = overloads.choose
+    diag = overloads.diag
+    trace = overloads.trace
+    take = renaming(overloads.take, index="indices")
+    diagonal = renaming(ops.diagonal, axis1="dim1", axis2="dim2")
+    index_select = with_dim(ops.index_select)
+    gather_elements = ops.gather_elements
+    gather_nd = ops.gather_nd
+    masked_select = ops.masked_select
+    nonzero = ops.nonzero
+    argwhere = ops.argwhere
+    diagflat = ops.diagflat
+    tril = ops.tril
+    triu = ops.triu
 
+    # Copies with parts changed
 
-def astype(self: Tensor, dtype: Any, copy: bool = True) -> Tensor:
-    """The values as another dtype, given as one, by name, or as a NumPy or Python type."""
-    result = conversion.cast(self, dtype)
-    return core.copy(self) if copy and result is self else result
+    itemset = overloads.itemset
+    fill_diagonal = overloads.fill_diagonal
+    scatter_add = overloads.scatter_add
+    index_add = overloads.index_add
+    index_copy = overloads.index_copy
+    scatter = renaming(overloads.scatter, axis="dim")
+    index_fill = renaming(overloads.index_fill, axis="dim")
+    index_put = scattering.index_put
+    masked_scatter = scattering.masked_scatter
+    scatter_sub = ops.tensor_scatter_sub
+    scatter_mul = ops.tensor_scatter_mul
+    scatter_div = ops.tensor_scatter_div
+    scatter_max = ops.tensor_scatter_max
+    scatter_min = ops.tensor_scatter_min
+    masked_fill = ops.masked_fill
+    inplace_update = ops.inplace_update
+    diagonal_scatter = ops.diagonal_scatter
+    select_scatter = with_dim(ops.select_scatter)
+    slice_scatter = with_dim(ops.slice_scatter)
 
+    # Elementwise
 
-def reshape(self: Tensor, *extents: Any, shape: Sequence[int] | None = None) -> Tensor:
-    """`ops.reshape`, with the extents in a tuple or one by one."""
-    return shapes.reshape(self, unpacked(extents) if shape is None else shape)
+    add = elementwise.add_method
+    sub = subtract = ops.subtract
+    mul = multiply = ops.mul
+    div = divide = ops.div
+    true_divide = ops.true_divide
+    floor_divide = ops.floor_divide
+    remainder = ops.remainder
+    fmod = ops.fmod
+    neg = negative = ops.neg
+    positive = ops.positive
+    abs = absolute = ops.abs
+    sign = ops.sign
+    sgn = ops.sgn
+    signbit = ops.signbit
+    copysign = ops.copysign
+    addcmul = ops.addcmul
+    addcdiv = ops.addcdiv
+    lerp = ops.lerp
+    pow = ops.pow
+    float_power = ops.float_power
+    square = ops.square
+    sqrt = ops.sqrt
+    rsqrt = ops.rsqrt
+    reciprocal = inv = ops.reciprocal
+    hypot = ops.hypot
+    exp = ops.exp
+    expm1 = ops.expm1
+    log = ops.log
+    log1p = ops.log1p
+    log2 = ops.log2
+    log10 = ops.log10
+    logaddexp = ops.logaddexp
+    logaddexp2 = ops.logaddexp2
+    logit = ops.logit
+    xlogy = ops.xlogy
+    xdivy = ops.xdivy
+    erf = ops.erf
+    erfc = ops.erfc
+    sin = ops.sin
+    cos = ops.cos
+    tan = ops.tan
+    asin = arcsin = ops.asin
+    acos = arccos = ops.acos
+    atan = arctan = ops.atan
+    atan2 = arctan2 = ops.atan2
+    sinh = ops.sinh
+    cosh = ops.cosh
+    tanh = ops.tanh
+    asinh = arcsinh = ops.asinh
+    acosh = arccosh = ops.acosh
+    atanh = arctanh = ops.atanh
+    sinc = ops.sinc
+    deg2rad = ops.deg2rad
+    rad2deg = ops.rad2deg
+    floor = ops.floor
+    ceil = ops.ceil
+    trunc = ops.trunc
+    round = elementwise.round_method
+    frac = ops.frac
+    equal = eq = ops.equal
+    not_equal = ne = ops.not_equal
+    less = lt = ops.less
+    less_equal = le = ops.less_equal
+    greater = gt = ops.greater
+    greater_equal = ge = ops.greater_equal
+    isnan = ops.isnan
+    isinf = ops.isinf
+    isposinf = ops.isposinf
+    isneginf = ops.isneginf
+    isfinite = ops.isfinite
+    isclose = ops.isclose
+    logical_and = ops.logical_and
+    logical_or = ops.logical_or
+    logical_xor = ops.logical_xor
+    logical_not = ops.logical_not
+    bitwise_and = ops.bitwise_and
+    bitwise_or = ops.bitwise_or
+    bitwise_xor = ops.bitwise_xor
+    bitwise_not = invert = ops.bitwise_not
+    bitwise_left_shift = ops.bitwise_left_shift
+    bitwise_right_shift = ops.bitwise_right_shift
+    maximum = ops.maximum
+    minimum = ops.minimum
+    fmax = ops.fmax
+    fmin = ops.fmin
+    where = elementwise.where_method
+    clamp = clip = ops.clamp
+    nan_to_num = ops.nan_to_num
+    heaviside = ops.heaviside
+    relu = ops.relu
+    sigmoid = ops.sigmoid
+    hardshrink = ops.hardshrink
+    # pending: soft_shrink = ops.soft_shrink
+    approximate_equal = ops.approximate_equal
+    gcd = ops.gcd
+    lcm = ops.lcm
+    ldexp = ops.ldexp
+    nextafter = ops.nextafter
+    # pending: real = ops.real
+    # pending: imag = ops.imag
+    # pending: conj = ops.conj
+    # pending: angle = ops.angle
+    # pending: isreal = ops.isreal
+    # pending: erfinv = ops.erfinv
+    # pending: lgamma = ops.lgamma
+    # pending: digamma = ops.digamma
+    # pending: mvlgamma = ops.mvlgamma
+    # pending: i0 = ops.i0
+    # pending: igamma = ops.igamma
+    # pending: igammac = ops.igammac
 
+    # Reductions
 
-def view(self: Tensor, *shape: Any) -> Tensor:
-    """`reshape`. Given a dtype of the same width instead, a copy with the same bits read as that dtype."""
-    if len(shape) == 1 and isinstance(shape[0], DType):
-        return core.bitcast(self, dtype=shape[0])
-    return shapes.reshape(self, unpacked(shape))
+    sum = reductions.sum_method
+    prod = reductions.prod_method
+    mean = reductions.mean_method
+    var = reductions.var_method
+    std = reductions.std_method
+    max = reductions.max_method
+    min = reductions.min_method
+    argmax = reductions.argmax_method
+    argmin = reductions.argmin_method
+    any = reductions.any_method
+    all = reductions.all_method
+    amax = ops.amax
+    amin = ops.amin
+    aminmax = ops.aminmax
+    nansum = with_dim(ops.nansum)
+    nanmean = with_dim(ops.nanmean)
+    count_nonzero = with_dim(ops.count_nonzero, "keep_dims")
+    logsumexp = ops.logsumexp
+    norm = ops.norm
+    cov = ops.cov
+    renorm = ops.renorm
+    unsorted_segment_max = ops.unsorted_segment_max
+    unsorted_segment_min = ops.unsorted_segment_min
+    unsorted_segment_prod = ops.unsorted_segment_prod
+    ptp = overloads.ptp
+    argmax_with_value = overloads.argmax_with_value
+    argmin_with_value = overloads.argmin_with_value
+    allclose = overloads.allclose
 
+    # Scans, sorting and searching
 
-def flatten(self: Tensor, start_dim: int | str = 0, end_dim: int = -1, *, order: str = "C") -> Tensor:
-    """Merge a range of axes, by default all of them. The first argument may be the order instead."""
-    if isinstance(start_dim, str):
-        order, start_dim = start_dim, 0
-    return shapes.flatten(self, order, start_dim=start_dim, end_dim=end_dim)
+    cumsum = with_dim(overloads.cumsum)
+    softmax = with_dim(overloads.softmax)
+    sort = with_dim(overloads.sort)
+    argsort = with_dim(overloads.argsort)
+    log_softmax = with_dim(ops.log_softmax)
+    cummax = with_dim(ops.cummax)
+    cummin = with_dim(ops.cummin)
+    logcumsumexp = with_dim(ops.logcumsumexp)
+    diff = with_dim(ops.diff)
+    median = with_dim(ops.median)
+    nanmedian = with_dim(ops.nanmedian)
+    quantile = with_dim(ops.quantile)
+    nanquantile = with_dim(ops.nanquantile)
+    kthvalue = with_dim(sorting.kthvalue)
+    cumprod = ops.cumprod
+    msort = ops.msort
+    topk = ops.topk
+    top_k = ops.top_k
+    unique_consecutive = ops.unique_consecutive
+    unique_with_pad = ops.unique_with_pad
+    bincount = ops.bincount
+    histc = ops.histc
+    searchsorted = overloads.searchsorted
+    unique = overloads.unique
 
+    # Products and linear algebra
 
-def transpose(self: Tensor, *axes: Any, dim0: int | None = None, dim1: int | None = None) -> Tensor:
-    """Reorder the axes by a permutation, or reverse them.
+    matmul = ops.matmul
+    mm = ops.mm
+    bmm = ops.bmm
+    mv = ops.mv
+    dot = ops.dot
+    inner = ops.inner
+    outer = ops.outer
+    ger = ops.ger
+    cross = ops.cross
+    addmm = ops.addmm
+    addmv = ops.addmv
+    addr = ops.addr
+    addbmm = ops.addbmm
+    baddbmm = ops.baddbmm
+    # pending: adjoint = ops.adjoint
+    # pending: inverse = ops.inverse
+    # pending: det = ops.det
+    # pending: logdet = ops.logdet
+    # pending: slogdet = ops.slogdet
+    # pending: matrix_determinant = ops.matrix_determinant
+    # pending: log_matrix_determinant = ops.log_matrix_determinant
+    # pending: matrix_power = ops.matrix_power
+    # pending: cholesky = ops.cholesky
+    # pending: cholesky_inverse = ops.cholesky_inverse
+    # pending: cholesky_solve = ops.cholesky_solve
+    # pending: lu_solve = ops.lu_solve
+    # pending: lstsq = ops.lstsq
+    # pending: eigvals = ops.eigvals
+    # pending: svd = ops.svd
+    # pending: geqrf = ops.geqrf
+    # pending: orgqr = ops.orgqr
+    # pending: ormqr = renaming(ops.ormqr, input2="tau", input3="other")
+    qr = overloads.qr
 
-    Two integers name axes to exchange, except that under `GRAPH_MODE` they are a matrix's permutation.
-    """
-    named = [axis for axis in (dim0, dim1) if axis is not None]
-    if named or (len(axes) == 2 and not (self.ndim == 2 and settings.mode == GRAPH_MODE)):
-        return shapes.swapaxes(self, *axes, *named)
-    return shapes.transpose(self, unpacked(axes) if axes else None)
+    # Random numbers
 
+    bernoulli = overloads.bernoulli
+    cauchy = overloads.cauchy
+    log_normal = overloads.log_normal
+    uniform = in_place.uniform
+    # pending: multinomial = ops.multinomial
+    # pending: random_categorical = ops.random_categorical
 
-def permute(self: Tensor, *axis: Any) -> Tensor:
-    """Reorder the axes by a permutation, in a tuple or one by one."""
-    return shapes.transpose(self, unpacked(axis))
+    # Writing in place
 
-
-def expand(self: Tensor, *size: Any) -> Tensor:
-    """`broadcast_to`, with the extents in a tuple or one by one."""
-    return shapes.broadcast_to(self, unpacked(size))
-
-
-def repeat(self: Tensor, *repeats: Any) -> Tensor:
-    """`tile`, with the counts in a tuple or one by one."""
-    return joining.tile(self, unpacked(repeats))
-
-
-def with_dim(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The method that also takes PyTorch's `dim` for the function's `axis`."""
-
-    @functools.wraps(function)
-    def method(self: Tensor, *arguments: Any, **keywords: Any) -> Any:
-        if "dim" in keywords:
-            return function(self, *arguments, axis=keywords.pop("dim"), **keywords)
-        return function(self, *arguments, **keywords)
-
-    return method
-
-
-def gather(self: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-    """`gather(indices, axis)` is `ops.gather`, and `gather(dim, index)` is `ops.gather_elements`."""
-    by_elements = "index" in keywords or (len(arguments) > 1 and not isinstance(arguments[0], Handle))
-    return (indexing.gather_elements if by_elements else indexing.gather)(self, *arguments, **keywords)
-
-
-def take(self: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
-    """The slices at the given positions along an axis, or the elements of the flattened tensor."""
-    return indexing.gather(shapes.ravel(self) if axis is None else self, indices, 0 if axis is None else axis)
-
-
-def select(self: Tensor, dim: int, index: int) -> Tensor:
-    """A view of one slice along an axis, without that axis."""
-    return shapes.squeeze(shapes.narrow(self, dim, index, 1), dim)
-
-
-def scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """A copy, with `src` added where `gather_elements` would read."""
-    return scattering.tensor_scatter_elements(self, index, src, dim, "add")
-
-
-def new_full(self: Tensor, size: Any, fill_value: Any, *, dtype: DType | None = None) -> Tensor:
-    return creation.full(size, fill_value, dtype=dtype_of(dtype, "new_full", self.dtype))
-
-
-def new_zeros(self: Tensor, size: Any, dtype: DType | None = None) -> Tensor:
-    return new_full(self, size, 0, dtype=dtype)
-
-
-def new_ones(self: Tensor, size: Any, dtype: DType | None = None) -> Tensor:
-    return new_full(self, size, 1, dtype=dtype)
+    zero_ = ops.zero_
+    put_ = ops.put_
+    clamp_ = ops.clamp_
+    tanh_ = ops.tanh_
+    normal_ = ops.normal_
+    uniform_ = ops.uniform_
+    bernoulli_ = ops.bernoulli_
+    exponential_ = ops.exponential_
+    random_ = ops.random_
+    sigmoid_ = ops.inplace_sigmoid
+    scatter_ = overloads.scatter_
+    scatter_add_ = overloads.scatter_add_
+    index_add_ = overloads.index_add_
+    add_ = storing(add)
+    sub_ = storing(sub)
+    mul_ = storing(mul)
+    div_ = storing(div)
+    floor_divide_ = storing(floor_divide)
+    remainder_ = storing(remainder)
+    exp_ = storing(exp)
+    log_ = storing(log)
+    floor_ = storing(floor)
+    sign_ = storing(sign)
+    # pending: erfinv_ = storing(erfinv)
+    addmm_ = storing(addmm)
+    masked_fill_ = storing(masked_fill)
+    masked_scatter_ = storing(masked_scatter)
+    fill_diagonal_ = storing(fill_diagonal)
+    index_copy_ = storing(index_copy)
+    index_fill_ = storing(index_fill)
+    index_put_ = storing(index_put)

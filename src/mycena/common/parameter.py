@@ -38,7 +38,7 @@ class Parameter(Tensor, modes.Observed):
 
     # What MindSpore records of how a parameter is spread over devices.
     comm_fusion = 0
-    cache_enable = is_param_ps = sliced = unique = parallel_optimizer_comm_recompute = False
+    cache_enable = is_param_ps = sliced = unique = parallel_optimizer_comm_recompute = False  # type: ignore[assignment]
     inited_param = None
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The tensor. Its methods are the functions of `ops`, so that each operator is defined once."""
+"""The tensor: its memory and description, and Python's operators. The other methods are in `methods`."""
 
 from __future__ import annotations
 
@@ -8,32 +8,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from mycena.common import methods, modes, printing
+from mycena.common import modes, printing
 from mycena.common.data import Concrete, Handle, tensor_class, wrap
 from mycena.common.dispatch import array_of, as_tensor
 from mycena.common.errors import bad_call
-from mycena.common.methods import converter, in_place, reflected, with_dim
+from mycena.common.methods import Methods
+from mycena.common.overloads import check_device
 from mycena.common.trees import map_leaves
 from mycena.ir import dtypes
 from mycena.ir.dtypes import DType
 from mycena.ir.extents import Polynomial, dense_strides
 from mycena.ir.graph import Graph, TensorType, Value
-from mycena.ops import (
-    activations,
-    conversion,
-    core,
-    creation,
-    elementwise,
-    indexing,
-    joining,
-    linear,
-    probabilities,
-    random,
-    reductions,
-    scattering,
-    shapes,
-    subscripts,
-)
+from mycena.ops import conversion, core, creation, elementwise, linear, reductions, shapes, subscripts
 from mycena.ops.literals import from_literal
 from mycena.ops.mutation import overwrite
 from mycena.ops.parsing import axis_of, dtype_of, sizes
@@ -54,6 +40,11 @@ _REFLECTIONS = {
     np.greater: "__lt__", np.greater_equal: "__le__",
 }  # fmt: skip
 """For each ufunc behind one of Python's operators, the method to call on a tensor that is on its right."""
+
+
+def _reflected(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tensor]:
+    """A binary operator with the tensor on its right."""
+    return lambda self, other: function(other, self)
 
 
 def _copied(source: np.ndarray) -> Concrete:
@@ -99,7 +90,7 @@ def from_numpy(array: np.ndarray) -> Tensor:
     return wrap(Concrete.of(shared) if usable else _copied(shared))
 
 
-class Tensor(Handle):
+class Tensor(Methods):
     """An array of one dtype that operators compute on and differentiate through.
 
     Args:
@@ -121,8 +112,7 @@ class Tensor(Handle):
         const_arg: builtins.bool = False,
         device: str | None = None,
     ) -> None:
-        if device not in (None, "CPU"):
-            raise bad_call(ValueError, "Tensor", f"'device' must be 'CPU', but got {device!r}.")
+        check_device(device, "Tensor")
         if input_data is None and shape is not None:
             dtype = dtype_of(dtype, "Tensor", dtypes.float32)
             if init is not None:
@@ -198,10 +188,27 @@ class Tensor(Handle):
     def is_floating_point(self) -> builtins.bool:
         return self.dtype.is_float
 
+    def is_signed(self) -> builtins.bool:
+        return self.dtype.kind in ("signed", "float", "complex")
+
     def is_complex(self) -> builtins.bool:
         return self.dtype.kind == "complex"
 
+    def data_ptr(self) -> builtins.int:
+        """The address of the first element."""
+        return array_of(self, "data_ptr").ctypes.data
+
+    def storage_offset(self) -> builtins.int:
+        """How many elements into the memory of the tensor that it is a view of this one starts."""
+        root: Any = self
+        while root._view is not None:
+            root = root._view.base
+        return (self.data_ptr() - root.data_ptr()) // self.itemsize
+
     device = property(lambda self: "CPU")
+    init = None
+    has_init = False
+    """An initialiser is run at once, so none is ever waiting."""
     dim = ndimension = conversion.rank
     numel = nelement = conversion.numel
 
@@ -242,6 +249,16 @@ class Tensor(Handle):
     def tolist(self) -> Any:
         """Nested lists of Python numbers, or one number if there are no axes."""
         return array_of(self, "tolist").tolist()
+
+    def get_bytes(self) -> bytes:
+        """The elements' bytes, in order."""
+        return array_of(self, "get_bytes").tobytes()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.asnumpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.asnumpy().__dlpack_device__()
 
     def _only(self, purpose: str) -> Any:
         if self.size != 1:
@@ -304,6 +321,10 @@ class Tensor(Handle):
         """The tensor itself, since an initialiser is run at once."""
         return self
 
+    def set_const_arg(self, const_arg: builtins.bool = True) -> Self:
+        """A hint for compilation, which is not needed."""
+        return self
+
     @property
     def data(self) -> Tensor:
         """A view through which no gradient flows."""
@@ -313,27 +334,7 @@ class Tensor(Handle):
         """The name of the dtype, or if one is given, the tensor converted to it."""
         return str(self.dtype) if dtype is None else self.to(dtype)
 
-    def type_as(self, other: Tensor) -> Tensor:
-        return self.to(other.dtype)
-
-    detach = conversion.stop_gradient
-    astype = methods.astype
-    to = conversion.cast
-    bool = converter(dtypes.bool_)
-    byte = converter(dtypes.uint8)
-    short = converter(dtypes.int16)
-    int = converter(dtypes.int32)
-    long = converter(dtypes.int64)
-    half = converter(dtypes.float16)
-    bfloat16 = converter(dtypes.bfloat16)
-    float = converter(dtypes.float32)
-    double = converter(dtypes.float64)
-    fill = creation.full_like
-    new_full = methods.new_full
-    new_ones = methods.new_ones
-    new_zeros = methods.new_zeros
-
-    # Shapes
+    # Views
 
     @property
     def T(self) -> Tensor:
@@ -345,59 +346,18 @@ class Tensor(Handle):
         """A view with the last two axes exchanged."""
         return shapes.swapaxes(self, -2, -1)
 
-    def reshape_as(self, other: Tensor) -> Tensor:
-        return shapes.reshape(self, other.shape)
+    @property
+    def H(self) -> Tensor:
+        """The conjugate of `T`."""
+        return self.T.conj()
 
-    def expand_as(self, other: Tensor) -> Tensor:
-        return shapes.broadcast_to(self, other.shape)
-
-    view_as = reshape_as
-    reshape = methods.reshape
-    view = methods.view
-    flatten = methods.flatten
-    ravel = shapes.ravel
-    transpose = methods.transpose
-    permute = methods.permute
-    t = shapes.t
-    swapaxes = shapes.swapaxes
-    swapdims = shapes.swapdims
-    movedim = moveaxis = shapes.movedim
-    expand_dims = shapes.expand_dims
-    unsqueeze = shapes.unsqueeze
-    squeeze = with_dim(shapes.squeeze)
-    broadcast_to = shapes.broadcast_to
-    expand = methods.expand
-    narrow = with_dim(shapes.narrow)
-    split = with_dim(shapes.split)
-    chunk = with_dim(shapes.chunk)
-    tensor_split = shapes.tensor_split
-    unbind = shapes.unbind
-    tile = joining.tile
-    repeat = methods.repeat
-    repeat_interleave = with_dim(joining.repeat_interleave)
-    flip = joining.flip
-    reverse = joining.reverse
-    roll = joining.roll
-
-    # Indexing
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate of `mT`."""
+        return self.mT.conj()
 
     __getitem__ = subscripts.getitem
     __setitem__ = subscripts.setitem
-    select = methods.select
-    take = methods.take
-    gather = methods.gather
-    gather_elements = indexing.gather_elements
-    gather_nd = indexing.gather_nd
-    index_select = with_dim(indexing.index_select)
-    masked_fill = indexing.masked_fill
-    masked_select = indexing.masked_select
-    nonzero = indexing.nonzero
-    diag = indexing.diag
-    diagonal = indexing.diagonal
-    tril = indexing.tril
-    triu = indexing.triu
-    scatter = with_dim(scattering.scatter)
-    scatter_add = methods.scatter_add
 
     # Python's operators. There is no `__iadd__`: as in MindSpore, `x += 1` makes a new tensor.
 
@@ -419,13 +379,13 @@ class Tensor(Handle):
     __hash__ = Handle.__hash__
     __add__ = __radd__ = elementwise.add
     __mul__ = __rmul__ = elementwise.mul
-    __sub__, __rsub__ = elementwise.sub, reflected(elementwise.sub)
-    __truediv__, __rtruediv__ = elementwise.div, reflected(elementwise.div)
-    __pow__, __rpow__ = elementwise.pow, reflected(elementwise.pow)
-    __floordiv__, __rfloordiv__ = elementwise.floor_divide, reflected(elementwise.floor_divide)
-    __mod__, __rmod__ = elementwise.remainder, reflected(elementwise.remainder)
-    __lshift__, __rlshift__ = elementwise.bitwise_left_shift, reflected(elementwise.bitwise_left_shift)
-    __rshift__, __rrshift__ = elementwise.bitwise_right_shift, reflected(elementwise.bitwise_right_shift)
+    __sub__, __rsub__ = elementwise.sub, _reflected(elementwise.sub)
+    __truediv__, __rtruediv__ = elementwise.div, _reflected(elementwise.div)
+    __pow__, __rpow__ = elementwise.pow, _reflected(elementwise.pow)
+    __floordiv__, __rfloordiv__ = elementwise.floor_divide, _reflected(elementwise.floor_divide)
+    __mod__, __rmod__ = elementwise.remainder, _reflected(elementwise.remainder)
+    __lshift__, __rlshift__ = elementwise.bitwise_left_shift, _reflected(elementwise.bitwise_left_shift)
+    __rshift__, __rrshift__ = elementwise.bitwise_right_shift, _reflected(elementwise.bitwise_right_shift)
     __and__ = __rand__ = elementwise.bitwise_and
     __or__ = __ror__ = elementwise.bitwise_or
     __xor__ = __rxor__ = elementwise.bitwise_xor
@@ -439,128 +399,6 @@ class Tensor(Handle):
     __gt__ = elementwise.greater
     __ge__ = elementwise.greater_equal
 
-    # Elementwise
-
-    add = elementwise.add_method
-    sub = subtract = elementwise.subtract
-    mul = multiply = elementwise.mul
-    div = divide = elementwise.div
-    true_divide = elementwise.true_divide
-    floor_divide = elementwise.floor_divide
-    remainder = elementwise.remainder
-    fmod = elementwise.fmod
-    neg = negative = elementwise.neg
-    positive = elementwise.positive
-    abs = absolute = elementwise.abs
-    sign = sgn = elementwise.sign
-    signbit = elementwise.signbit
-    copysign = elementwise.copysign
-    addcmul = elementwise.addcmul
-    addcdiv = elementwise.addcdiv
-    lerp = elementwise.lerp
-    pow = elementwise.pow
-    float_power = elementwise.float_power
-    square = elementwise.square
-    sqrt = elementwise.sqrt
-    rsqrt = elementwise.rsqrt
-    reciprocal = inv = elementwise.reciprocal
-    hypot = elementwise.hypot
-    exp = elementwise.exp
-    expm1 = elementwise.expm1
-    log = elementwise.log
-    log1p = elementwise.log1p
-    log2 = elementwise.log2
-    log10 = elementwise.log10
-    logaddexp = elementwise.logaddexp
-    logaddexp2 = elementwise.logaddexp2
-    logit = elementwise.logit
-    xlogy = elementwise.xlogy
-    xdivy = elementwise.xdivy
-    erf = elementwise.erf
-    erfc = elementwise.erfc
-    sin = elementwise.sin
-    cos = elementwise.cos
-    tan = elementwise.tan
-    asin = arcsin = elementwise.asin
-    acos = arccos = elementwise.acos
-    atan = arctan = elementwise.atan
-    atan2 = arctan2 = elementwise.atan2
-    sinh = elementwise.sinh
-    cosh = elementwise.cosh
-    tanh = elementwise.tanh
-    asinh = arcsinh = elementwise.asinh
-    acosh = arccosh = elementwise.acosh
-    atanh = arctanh = elementwise.atanh
-    sinc = elementwise.sinc
-    deg2rad = elementwise.deg2rad
-    rad2deg = elementwise.rad2deg
-    floor = elementwise.floor
-    ceil = elementwise.ceil
-    trunc = elementwise.trunc
-    round = elementwise.round_method
-    frac = elementwise.frac
-    equal = eq = elementwise.equal
-    not_equal = ne = elementwise.not_equal
-    less = lt = elementwise.less
-    less_equal = le = elementwise.less_equal
-    greater = gt = elementwise.greater
-    greater_equal = ge = elementwise.greater_equal
-    isnan = elementwise.isnan
-    isinf = elementwise.isinf
-    isposinf = elementwise.isposinf
-    isneginf = elementwise.isneginf
-    isfinite = elementwise.isfinite
-    isclose = elementwise.isclose
-    logical_and = elementwise.logical_and
-    logical_or = elementwise.logical_or
-    logical_xor = elementwise.logical_xor
-    logical_not = elementwise.logical_not
-    bitwise_and = elementwise.bitwise_and
-    bitwise_or = elementwise.bitwise_or
-    bitwise_xor = elementwise.bitwise_xor
-    bitwise_not = invert = elementwise.bitwise_not
-    bitwise_left_shift = elementwise.bitwise_left_shift
-    bitwise_right_shift = elementwise.bitwise_right_shift
-    maximum = elementwise.maximum
-    minimum = elementwise.minimum
-    fmax = elementwise.fmax
-    fmin = elementwise.fmin
-    where = elementwise.where_method
-    clamp = clip = elementwise.clamp
-    nan_to_num = elementwise.nan_to_num
-    heaviside = elementwise.heaviside
-    relu = activations.relu
-    sigmoid = activations.sigmoid
-    hardshrink = activations.hardshrink
-    bernoulli = random.bernoulli
-
-    # Reductions and products
-
-    sum = reductions.sum_method
-    prod = reductions.prod_method
-    mean = reductions.mean_method
-    var = reductions.var_method
-    std = reductions.std_method
-    max = reductions.max_method
-    min = reductions.min_method
-    argmax = reductions.argmax_method
-    argmin = reductions.argmin_method
-    any = reductions.any_method
-    all = reductions.all_method
-    amax = reductions.amax
-    amin = reductions.amin
-    aminmax = reductions.aminmax
-    nansum = reductions.nansum
-    nanmean = reductions.nanmean
-    count_nonzero = reductions.count_nonzero
-    logsumexp = reductions.logsumexp
-    norm = reductions.norm
-    matmul = linear.matmul
-    mm = linear.mm
-    bmm = linear.bmm
-    softmax = with_dim(probabilities.softmax)
-    log_softmax = with_dim(probabilities.log_softmax)
-
     # Writing in place
 
     def copy_(self, src: Any, non_blocking: builtins.bool = False) -> Self:
@@ -571,14 +409,13 @@ class Tensor(Handle):
     def fill_(self, value: Any) -> Self:
         return self.copy_(value)
 
-    def zero_(self) -> Self:
-        return self.copy_(0)
-
-    def normal_(self, mean: builtins.float = 0, std: builtins.float = 1) -> Self:
-        return self.copy_(random.randn_like(self) * std + mean)
-
-    def uniform_(self, from_: builtins.float = 0, to: builtins.float = 1) -> Self:
-        return self.copy_(random.rand_like(self) * (to - from_) + from_)
+    def set_(self, source: Tensor) -> Self:
+        """Become a view of all of `source`."""
+        modes.refuse_in_capture("set_ gives a tensor other memory, which a graph cannot do.")
+        if source is not self:
+            twin = core.alias(as_tensor(source, "set_"))
+            self._data, self._view = twin._data, twin._view
+        return self
 
     def assign_value(self, value: Tensor) -> Self:
         """Take the values of another tensor: in place, or in new memory if its shape or dtype differs."""
@@ -586,23 +423,6 @@ class Tensor(Handle):
             return self.copy_(value)
         self._data, self._view = _copied(array_of(value, "changing a tensor's shape or dtype")), None
         return self
-
-    add_ = in_place(add)
-    sub_ = in_place(sub)
-    mul_ = in_place(mul)
-    div_ = in_place(div)
-    floor_divide_ = in_place(floor_divide)
-    remainder_ = in_place(remainder)
-    clamp_ = in_place(clamp)
-    exp_ = in_place(exp)
-    log_ = in_place(log)
-    floor_ = in_place(floor)
-    sign_ = in_place(sign)
-    sigmoid_ = in_place(sigmoid)
-    tanh_ = in_place(tanh)
-    masked_fill_ = in_place(masked_fill)
-    scatter_ = in_place(scatter)
-    scatter_add_ = in_place(scatter_add)
 
 
 tensor_class(Tensor)

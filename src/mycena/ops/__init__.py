@@ -5,14 +5,17 @@ import typing as _typing
 from mycena.ops.activations import *
 from mycena.ops.arrangements import *
 from mycena.ops.classes.base import *
+from mycena.ops.classes.checks import *
 from mycena.ops.classes.collectives import *
 from mycena.ops.classes.creation import *
+from mycena.ops.classes.diagonals import *
 from mycena.ops.classes.elementwise import *
 from mycena.ops.classes.indexing import *
 from mycena.ops.classes.linear import *
 from mycena.ops.classes.neural import *
 from mycena.ops.classes.random import *
 from mycena.ops.classes.reductions import *
+from mycena.ops.classes.searching import *
 from mycena.ops.classes.shapes import *
 from mycena.ops.combinators import *
 from mycena.ops.conversion import *
@@ -26,6 +29,7 @@ from mycena.ops.elementwise.comparisons import *
 from mycena.ops.elementwise.powers import *
 from mycena.ops.elementwise.rounding import *
 from mycena.ops.elementwise.trigonometry import *
+from mycena.ops.in_place import *
 from mycena.ops.indexing import *
 from mycena.ops.joining import *
 from mycena.ops.linear import *

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,35 +43,45 @@ _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = 0x1BD11BDA
 
 
+chosen_stream: ContextVar[Tensor | None] = ContextVar("chosen_stream", default=None)
+"""The state of a `Generator`, while it takes the place of the default stream."""
+
+
+def new_stream(global_seed: int | None, own_seed: int | None) -> Tensor:
+    unseeded = global_seed is None and own_seed is None
+    entropy = None if unseeded else [0 if each is None else each + 1 for each in (global_seed, own_seed)]
+    key = np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]
+    return wrap(Concrete.of(np.array([key, 0], np.uint64)))
+
+
 class Streams:
     """The state of every stream, by the `seed` argument that selects it."""
 
     def __init__(self) -> None:
         self.seed: int | None = None
+        self.default_seed = 0
+        """What the default stream last started from. Its generator can seed it apart from the others."""
         self._states: dict[int | None, Tensor] = {}
-
-    def _start(self, seed: int | None) -> Tensor:
-        unseeded = self.seed is None and seed is None
-        entropy = None if unseeded else [0 if each is None else each + 1 for each in (self.seed, seed)]
-        key = np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]
-        return wrap(Concrete.of(np.array([key, 0], np.uint64)))
 
     def restart(self, seed: int) -> None:
         """Start every stream afresh from a global seed, in the memory that compiled functions read."""
-        self.seed = seed
+        self.seed = self.default_seed = seed
         for own_seed, state in self._states.items():
-            overwrite(state, self._start(own_seed), "set_seed")
+            overwrite(state, new_stream(seed, own_seed), "set_seed")
 
-    def take(self, name: str, seed: int | None, shape: Shape) -> Tensor:
-        """The key and first count for a draw of `shape`, which no other draw will use."""
-        if seed is not None:
-            seed = checked_seed(name, seed)
+    def state(self, seed: int | None) -> Tensor:
         if seed not in self._states:
             # A tensor made in sight of a capture would be a constant, the same at every call.
             with modes.tracing(None):
-                self._states[seed] = self._start(seed)
-        taken, following = _advance(self._states[seed], product(shape))
-        overwrite(self._states[seed], following, name)
+                self._states[seed] = new_stream(self.seed, seed)
+        return self._states[seed]
+
+    def take(self, name: str, seed: int | None, shape: Shape) -> Tensor:
+        """The key and first count for a draw of `shape`, which no other draw will use."""
+        state = chosen_stream.get() if seed is None else self.state(checked_seed(name, seed))
+        state = self.state(None) if state is None else state
+        taken, following = _advance(state, product(shape))
+        overwrite(state, following, name)
         return taken
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from mycena.common import modes
 from mycena.common.errors import bad_call
 
-__all__ = ["Primitive"]
+__all__ = ["Primitive", "PrimitiveWithCheck", "PrimitiveWithInfer", "prim_arg_register", "prim_attr_register"]
 
 
 class Primitive(modes.Observed):
@@ -41,12 +44,69 @@ class Primitive(modes.Observed):
             self._settings += (name,)
         return self
 
+    def del_prim_attr(self, name: str) -> Self:
+        if name in self._settings:
+            delattr(self, name)
+            self._settings = tuple(each for each in self._settings if each != name)
+        return self
+
+    def get_attr_dict(self) -> dict[str, Any]:
+        return self.attrs
+
+    def init_prim_io_names(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self.add_prim_attr("input_names", inputs).add_prim_attr("output_names", outputs)
+
+    def set_prim_instance_name(self, instance_name: str) -> Self:
+        self.instance_name = instance_name
+        return self
+
+    def _hint(self, *arguments: Any, **keywords: Any) -> Self:
+        """A hint on where to compute or what to keep, which cannot change a result and is not needed."""
+        return self
+
+    recompute = set_device = set_stage = shard = _hint
+
     def _refusal(self, message: str) -> ValueError:
         return bad_call(ValueError, self.name, message)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        raise bad_call(NotImplementedError, self.name, "a subclass of Primitive must define __call__.")
+        message = "a subclass of Primitive must define __call__. To supply a kernel, use ops.Custom."
+        raise bad_call(NotImplementedError, self.name, message)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self.attrs.items())
         return f"Prim[{self.name}]<{settings}>" if settings else f"Prim[{self.name}]"
+
+
+class PrimitiveWithInfer(Primitive):
+    """A base for users' operators. A call gives what `infer_value` does, unless `__call__` is defined.
+
+    Shapes and dtypes follow from the operators used, so `infer_shape` and the like are not needed.
+    """
+
+    def infer_value(self, *arguments: Any) -> Any:
+        return None
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        value = modes.call_user(self.infer_value, *arguments, **keywords)
+        return super().__call__() if value is None else value
+
+
+PrimitiveWithCheck = PrimitiveWithInfer
+
+
+def prim_attr_register(fn: Callable[..., None]) -> Callable[..., None]:
+    """Decorates the `__init__` of an operator class, so that each argument becomes a setting."""
+    signature = inspect.signature(fn)
+
+    @functools.wraps(fn)
+    def initialise(self: Primitive, *arguments: Any, **keywords: Any) -> None:
+        bound = signature.bind(self, *arguments, **keywords)
+        bound.apply_defaults()
+        self._configure(**dict(list(bound.arguments.items())[1:]))
+        modes.call_user(fn, self, *arguments, **keywords)
+
+    return initialise
+
+
+prim_arg_register = prim_attr_register

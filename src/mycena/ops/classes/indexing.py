@@ -14,8 +14,14 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "Assign", "AssignAdd", "AssignSub", "Gather", "GatherD", "GatherNd", "GatherV2", "MaskedFill",
-    "MaskedSelect", "OneHot", "ScatterNd", "Slice", "StridedSlice", "TensorScatterAdd", "TensorScatterUpdate",
+    "Assign", "AssignAdd", "AssignSub", "Gather", "GatherD", "GatherNd", "GatherV2", "IndexAdd", "IndexFill",
+    "IndexPut", "InplaceAdd", "InplaceIndexAdd", "InplaceSub", "InplaceUpdate", "InplaceUpdateV2",
+    "MaskedFill", "MaskedScatter", "MaskedSelect", "NonZero", "OneHot", "ScatterAdd", "ScatterAddWithAxis",
+    "ScatterDiv", "ScatterMax", "ScatterMin", "ScatterMul", "ScatterNd", "ScatterNdAdd", "ScatterNdDiv",
+    "ScatterNdMax", "ScatterNdMin", "ScatterNdMul", "ScatterNdSub", "ScatterNdUpdate",
+    "ScatterNonAliasingAdd", "ScatterSub", "ScatterUpdate", "Slice", "SparseGatherV2", "StridedSlice",
+    "TensorScatterAdd", "TensorScatterDiv", "TensorScatterElements", "TensorScatterMax", "TensorScatterMin",
+    "TensorScatterMul", "TensorScatterSub", "TensorScatterUpdate",
 ]  # fmt: skip
 
 
@@ -125,5 +131,174 @@ class StridedSlice(Primitive):
         return slice(None if self.begin_mask & bit else start, None if self.end_mask & bit else stop, step)
 
 
+class IndexFill(Primitive):
+    __call__ = staticmethod(scattering.index_fill)
+
+
+class MaskedScatter(Primitive):
+    __call__ = staticmethod(scattering.masked_scatter)
+
+
+class NonZero(Primitive):
+    __call__ = staticmethod(indexing.nonzero)
+
+
+class SparseGatherV2(Primitive):
+    __call__ = staticmethod(indexing.gather)
+
+
+class TensorScatterDiv(Primitive):
+    __call__ = staticmethod(scattering.tensor_scatter_div)
+
+
+class TensorScatterMax(Primitive):
+    __call__ = staticmethod(scattering.tensor_scatter_max)
+
+
+class TensorScatterMin(Primitive):
+    __call__ = staticmethod(scattering.tensor_scatter_min)
+
+
+class TensorScatterMul(Primitive):
+    __call__ = staticmethod(scattering.tensor_scatter_mul)
+
+
+class TensorScatterSub(Primitive):
+    __call__ = staticmethod(scattering.tensor_scatter_sub)
+
+
+class TensorScatterElements(Primitive):
+    def __init__(self, axis: int = 0, reduction: str = "none") -> None:
+        self._configure(axis=axis, reduction=reduction)
+
+    def __call__(self, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scattering.tensor_scatter_elements(data, indices, updates, self.axis, self.reduction)
+
+
+class ScatterAddWithAxis(Primitive):
+    def __init__(self, axis: int = 0) -> None:
+        self._configure(axis=axis)
+
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scattering.tensor_scatter_elements(input_x, indices, updates, self.axis, "add")
+
+
+class IndexPut(Primitive):
+    def __init__(self, accumulate: int = 0) -> None:
+        self._configure(accumulate=accumulate)
+
+    def __call__(self, x1: Tensor, x2: Tensor, indices: Sequence[Tensor]) -> Tensor:
+        return scattering.index_put(x1, indices, x2, bool(self.accumulate))
+
+
+class InplaceAdd(Primitive):
+    def __init__(self, indices: int | Sequence[int]) -> None:
+        self._configure(indices=indices)
+
+    def __call__(self, x: Tensor, input_v: Tensor) -> Tensor:
+        return scattering.inplace_add(x, input_v, self.indices)
+
+
+class InplaceSub(Primitive):
+    def __init__(self, indices: int | Sequence[int]) -> None:
+        self._configure(indices=indices)
+
+    def __call__(self, x: Tensor, input_v: Tensor) -> Tensor:
+        return scattering.inplace_sub(x, input_v, self.indices)
+
+
+class InplaceUpdate(Primitive):
+    def __init__(self, indices: int | Sequence[int]) -> None:
+        self._configure(indices=indices)
+
+    def __call__(self, x: Tensor, v: Tensor) -> Tensor:
+        return scattering.inplace_update(x, v, self.indices)
+
+
+class InplaceUpdateV2(Primitive):
+    def __call__(self, x: Tensor, indices: Any, v: Tensor) -> Tensor:
+        return scattering.inplace_update(x, v, indices)
+
+
+class IndexAdd(Primitive):
+    def __init__(self, axis: int, use_lock: bool = True, check_index_bound: bool = True) -> None:
+        self._configure(axis=axis, use_lock=use_lock, check_index_bound=check_index_bound)
+
+    def __call__(self, x: Tensor, indices: Tensor, y: Tensor) -> Tensor:
+        return state.index_add(x, indices, y, self.axis)
+
+
+class InplaceIndexAdd(Primitive):
+    def __init__(self, axis: int) -> None:
+        self._configure(axis=axis)
+
+    def __call__(self, var: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return state.index_add(var, indices, updates, self.axis)
+
+
+class _Scatter(Primitive):
+    """Writes to its first input. `use_locking` is a hint: the result is always deterministic."""
+
+    def __init__(self, use_locking: bool = False) -> None:
+        self._configure(use_locking=use_locking)
+
+
+class ScatterAdd(_Scatter):
+    __call__ = staticmethod(state.scatter_add)
+
+
+class ScatterNdAdd(_Scatter):
+    __call__ = staticmethod(state.scatter_nd_add)
+
+
+class ScatterSub(_Scatter):
+    __call__ = staticmethod(state.scatter_sub)
+
+
+class ScatterNdSub(_Scatter):
+    __call__ = staticmethod(state.scatter_nd_sub)
+
+
+class ScatterMul(_Scatter):
+    __call__ = staticmethod(state.scatter_mul)
+
+
+class ScatterNdMul(_Scatter):
+    __call__ = staticmethod(state.scatter_nd_mul)
+
+
+class ScatterDiv(_Scatter):
+    __call__ = staticmethod(state.scatter_div)
+
+
+class ScatterNdDiv(_Scatter):
+    __call__ = staticmethod(state.scatter_nd_div)
+
+
+class ScatterMax(_Scatter):
+    __call__ = staticmethod(state.scatter_max)
+
+
+class ScatterNdMax(_Scatter):
+    __call__ = staticmethod(state.scatter_nd_max)
+
+
+class ScatterMin(_Scatter):
+    __call__ = staticmethod(state.scatter_min)
+
+
+class ScatterNdMin(_Scatter):
+    __call__ = staticmethod(state.scatter_nd_min)
+
+
+class ScatterUpdate(_Scatter):
+    __call__ = staticmethod(state.scatter_update)
+
+
+class ScatterNdUpdate(_Scatter):
+    __call__ = staticmethod(state.scatter_nd_update)
+
+
 # Names from MindSpore 1
 GatherV2 = Gather
+ScatterNonAliasingAdd = ScatterNdAdd

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from mycena.ops import linear, shapes
+from mycena.ops import linear, products, shapes, summation
 from mycena.ops.classes.base import Primitive
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
-__all__ = ["BatchMatMul", "MatMul"]
+__all__ = [
+    "BatchMatMul", "Cdist", "Cross", "Einsum", "Ger", "MatMul", "Renorm",
+]  # fmt: skip
 
 
 class _Product(Primitive):
@@ -30,3 +33,39 @@ class MatMul(_Product):
 class BatchMatMul(_Product):
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         return linear.bmm(*self._operands(x, y))
+
+
+class Ger(Primitive):
+    __call__ = staticmethod(summation.outer)
+
+
+class Einsum(Primitive):
+    def __init__(self, equation: str) -> None:
+        self._configure(equation=equation)
+
+    def __call__(self, x: Sequence[Tensor]) -> Tensor:
+        return summation.einsum(self.equation, *x)
+
+
+class Cdist(Primitive):
+    def __init__(self, p: float = 2.0) -> None:
+        self._configure(p=p)
+
+    def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return products.cdist(x1, x2, self.p)
+
+
+class Renorm(Primitive):
+    def __init__(self, p: float, dim: int, maxnorm: float) -> None:
+        self._configure(p=p, dim=dim, maxnorm=maxnorm)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return products.renorm(x, self.p, self.dim, self.maxnorm)
+
+
+class Cross(Primitive):
+    def __init__(self, dim: int | None = None) -> None:
+        self._configure(dim=dim)
+
+    def __call__(self, input: Tensor, other: Tensor) -> Tensor:
+        return products.cross(input, other, self.dim)

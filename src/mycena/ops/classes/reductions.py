@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mycena.common.dispatch import as_tensor, composite
 from mycena.ir import dtypes
-from mycena.ops import conversion, core, reductions
+from mycena.ops import conversion, core, creation, elementwise, reductions, scans, segments
 from mycena.ops.classes.base import Primitive
 from mycena.ops.parsing import axes_of, integers
 from mycena.ops.promotion import widening
@@ -16,8 +16,11 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "L2Normalize", "ReduceAll", "ReduceAny",
-    "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum",
+    "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "CountNonZero", "CumProd", "CumSum", "Cummax",
+    "Cummin", "CumulativeLogsumexp", "EqualCount", "EuclideanNorm", "L2Normalize", "LpNorm", "ReduceAll",
+    "ReduceAny", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceStd", "ReduceSum", "SegmentMax",
+    "SegmentMean", "SegmentMin", "SegmentProd", "SegmentSum", "SquareSumAll", "UnsortedSegmentMax",
+    "UnsortedSegmentMin", "UnsortedSegmentProd", "UnsortedSegmentSum",
 ]  # fmt: skip
 
 
@@ -120,3 +123,146 @@ class L2Normalize(Primitive):
 @widening
 def _l2_normalize(x: Tensor, epsilon: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     return x / core.sqrt(core.maximum(core.total(x * x, axes), epsilon))
+
+
+class CountNonZero(Primitive):
+    def __init__(self, dims: Axis = None) -> None:
+        self._configure(dims=dims)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return reductions.count_nonzero(x, self.dims, dtype=dtypes.int64)
+
+
+class EqualCount(Primitive):
+    """How many elements are equal, as a vector of one element in their dtype."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return reductions.count_nonzero(x == y, dtype=x.dtype).reshape(1)
+
+
+class EuclideanNorm(_Reduction):
+    def __call__(self, x: Tensor, axes: Any) -> Tensor:
+        return conversion.cast(reductions.vector_norm(x, 2, axes, self.keep_dims), x.dtype)
+
+
+class LpNorm(Primitive):
+    """The norm of order `p`, or `epsilon` if that is greater."""
+
+    def __init__(self, axis: Axis, p: int = 2, keep_dims: bool = False, epsilon: float = 1e-12) -> None:
+        self._configure(axis=axis, p=p, keep_dims=keep_dims, epsilon=epsilon)
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return elementwise.clamp(
+            reductions.vector_norm(input, self.p, self.axis, self.keep_dims), self.epsilon
+        )
+
+
+class ReduceStd(Primitive):
+    """Gives the standard deviation and the mean."""
+
+    def __init__(self, axis: Axis = (), unbiased: bool = True, keep_dims: bool = False) -> None:
+        self._configure(axis=axis, unbiased=unbiased, keep_dims=keep_dims)
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return reductions.std_mean(x, self.axis, int(self.unbiased), self.keep_dims)
+
+
+class SquareSumAll(Primitive):
+    def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return reductions.sum(elementwise.square(x)), reductions.sum(elementwise.square(y))
+
+
+class _Scan(Primitive):
+    def __init__(self, exclusive: bool = False, reverse: bool = False) -> None:
+        self._configure(exclusive=exclusive, reverse=reverse)
+
+
+class CumSum(_Scan):
+    def __call__(self, input: Tensor, axis: int) -> Tensor:
+        return scans.cumsum(input, axis, exclusive=self.exclusive, reverse=self.reverse)
+
+
+class CumProd(_Scan):
+    def __call__(self, x: Tensor, axis: int) -> Tensor:
+        return scans.cumprod(x, axis, x.dtype, exclusive=self.exclusive, reverse=self.reverse)
+
+
+class CumulativeLogsumexp(_Scan):
+    def __call__(self, x: Tensor, axis: Any) -> Tensor:
+        return scans.logcumsumexp(x, axis, exclusive=self.exclusive, reverse=self.reverse)
+
+
+class Cummax(Primitive):
+    def __init__(self, axis: int) -> None:
+        self._configure(axis=axis)
+
+    def __call__(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        return scans.cummax(input, self.axis)
+
+
+class Cummin(Primitive):
+    def __init__(self, axis: int) -> None:
+        self._configure(axis=axis)
+
+    def __call__(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        return scans.cummin(input, self.axis)
+
+
+class UnsortedSegmentSum(Primitive):
+    __call__ = staticmethod(segments.unsorted_segment_sum)
+
+
+class UnsortedSegmentProd(Primitive):
+    __call__ = staticmethod(segments.unsorted_segment_prod)
+
+
+class UnsortedSegmentMax(Primitive):
+    __call__ = staticmethod(segments.unsorted_segment_max)
+
+
+class UnsortedSegmentMin(Primitive):
+    __call__ = staticmethod(segments.unsorted_segment_min)
+
+
+class _Segments(Primitive):
+    """Combines the rows that have each number up to the greatest. It always runs eagerly."""
+
+    def _combined(self, x: Tensor, ids: Tensor, combine: str) -> Tensor:
+        count = int(reductions.amax(ids, initial=-1)) + 1
+        return segments.by_segment(self.name, x, ids, count, combine)
+
+    def _sizes(self, x: Tensor, ids: Tensor) -> Tensor:
+        ones = creation.ones((*ids.shape, *[1] * (x.ndim - ids.ndim)), dtypes.int64)
+        return self._combined(ones, ids, "add")
+
+
+class SegmentSum(_Segments):
+    def __call__(self, input_x: Tensor, segment_ids: Tensor) -> Tensor:
+        return self._combined(input_x, segment_ids, "add")
+
+
+class SegmentProd(_Segments):
+    def __call__(self, input_x: Tensor, segment_ids: Tensor) -> Tensor:
+        return self._combined(input_x, segment_ids, "multiply")
+
+
+class SegmentMax(_Segments):
+    def __call__(self, input_x: Tensor, segment_ids: Tensor) -> Tensor:
+        return core.masked(
+            self._combined(input_x, segment_ids, "maximum"), self._sizes(input_x, segment_ids) > 0
+        )
+
+
+class SegmentMin(_Segments):
+    def __call__(self, input_x: Tensor, segment_ids: Tensor) -> Tensor:
+        return core.masked(
+            self._combined(input_x, segment_ids, "minimum"), self._sizes(input_x, segment_ids) > 0
+        )
+
+
+class SegmentMean(_Segments):
+    def __call__(self, input_x: Tensor, segment_ids: Tensor) -> Tensor:
+        counts = elementwise.clamp(self._sizes(input_x, segment_ids), 1)
+        return core.converted(
+            elementwise.real_div(self._combined(input_x, segment_ids, "add"), counts), input_x.dtype
+        )

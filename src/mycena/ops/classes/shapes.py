@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mycena.common.dispatch import as_tensor
-from mycena.ops import joining, shapes
+from mycena.ops import arrangements, core, indexing, joining, shapes
 from mycena.ops.classes.base import Primitive
-from mycena.ops.parsing import axis_of
+from mycena.ops.parsing import axis_of, integers, sizes
 from mycena.ops.reductions import Axis
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "BroadcastTo", "Concat", "ExpandDims", "Flatten", "Pack", "Pad", "Reshape", "ReverseV2", "Split",
-    "Squeeze", "Stack", "Tile", "Transpose", "Unpack", "Unstack",
+    "BroadcastTo", "Concat", "Diag", "Expand", "ExpandDims", "Flatten", "InvertPermutation", "Meshgrid",
+    "Pack", "Pad", "ParallelConcat", "Reshape", "ReverseSequence", "ReverseV2", "Roll", "Split", "SplitV",
+    "Squeeze", "Stack", "Tile", "Transpose", "TransposeExtView", "TransposeView", "Unpack", "UnravelIndex",
+    "Unstack",
 ]  # fmt: skip
 
 
@@ -120,6 +122,86 @@ class Pad(Primitive):
         if len(self.paddings) != as_tensor(input_x, self.name).ndim:
             raise self._refusal(f"shape {input_x.shape} needs a pair for each axis, but got {self.paddings}.")
         return joining.pad(input_x, [width for pair in reversed(self.paddings) for width in pair])
+
+
+class Expand(Primitive):
+    __call__ = staticmethod(shapes.expand)
+
+
+class TransposeExtView(Primitive):
+    __call__ = staticmethod(shapes.swapdims)
+
+
+class Diag(Primitive):
+    __call__ = staticmethod(indexing.diag)
+
+
+TransposeView = Transpose
+
+
+class ParallelConcat(Primitive):
+    def __call__(self, values: Sequence[Tensor]) -> Tensor:
+        return joining.concat(values)
+
+
+class SplitV(Primitive):
+    """Cuts into pieces of the sizes listed, of which one may be -1."""
+
+    def __init__(self, size_splits: Sequence[int], split_dim: int, num_split: int) -> None:
+        self._configure(size_splits=size_splits, split_dim=split_dim, num_split=num_split)
+
+    def __call__(self, input_x: Tensor) -> tuple[Tensor, ...]:
+        if len(self.size_splits) != self.num_split:
+            raise self._refusal(f"'size_splits' must list {self.num_split} sizes, but is {self.size_splits}.")
+        extent = input_x.shape[axis_of(self.split_dim, as_tensor(input_x, self.name).ndim, self.name)]
+        rest = extent - sum(self.size_splits) - 1
+        return shapes.split(
+            input_x, [rest if size == -1 else size for size in self.size_splits], self.split_dim
+        )
+
+
+class Meshgrid(Primitive):
+    def __init__(self, indexing: str = "xy") -> None:
+        self._configure(indexing=indexing)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return shapes.meshgrid(*inputs, indexing=self.indexing)
+
+
+class Roll(Primitive):
+    def __init__(self, shifts: int | Sequence[int], dims: Axis = None) -> None:
+        self._configure(shifts=shifts, dims=dims)
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return joining.roll(input, self.shifts, self.dims)
+
+
+class ReverseSequence(Primitive):
+    def __init__(self, seq_dim: int, batch_dim: int = 0) -> None:
+        self._configure(seq_dim=seq_dim, batch_dim=batch_dim)
+
+    def __call__(self, x: Tensor, seq_lengths: Tensor) -> Tensor:
+        return arrangements.reverse_sequence(x, seq_lengths, self.seq_dim, self.batch_dim)
+
+
+class InvertPermutation(Primitive):
+    """The tuple that undoes a permutation."""
+
+    def __call__(self, input_x: Sequence[int]) -> tuple[int, ...]:
+        order = integers(input_x, self.name, "input_x")
+        if sorted(order) != list(range(len(order))):
+            raise self._refusal(f"{order} is not a permutation.")
+        return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+class UnravelIndex(Primitive):
+    """The coordinates of flat positions in the shape `dims`, with a row for each axis."""
+
+    def __call__(self, indices: Tensor, dims: Tensor) -> Tensor:
+        extents = sizes(dims, self.name, "dims")
+        flat = core.check_index(indices, limit=math.prod(extents), negative=False, operator=self.name)
+        rows = [flat // math.prod(extents[axis + 1 :]) % extent for axis, extent in enumerate(extents)]
+        return core.converted(joining.stack(rows), indices.dtype)
 
 
 # Names from MindSpore 1
