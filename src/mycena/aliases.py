@@ -51,7 +51,13 @@ MODULE_PATHS: dict[str, str] = {
         "nn_ops other_ops random_ops spectral_ops",
         "mycena.ops",
     ),
-    **_below("nn", "dynamic_lr learning_rate_schedule metrics utils", "mycena.nn"),
+    **_below("nn", "dynamic_lr learning_rate_schedule utils", "mycena.nn"),
+    "nn.metrics": "mycena.train.metrics",
+    **{
+        f"{parent}.metrics.{child}": "mycena.train.metrics"
+        for parent in ("nn", "train")
+        for child in ("accuracy", "error", "fbeta", "loss", "metric", "precision", "recall", "topk")
+    },
     **_below(
         "nn.layer",
         "activation basic channel_shuffle combined container conv dense embedding image math "
@@ -70,6 +76,12 @@ MODULE_PATHS: dict[str, str] = {
 
 # (module, source) -> names that the module offers, but that load their source only when one is used.
 BORROWED_NAMES: dict[tuple[str, str], str] = {
+    ("mycena.nn", "mycena.train.metrics"): (
+        "Accuracy BleuScore ConfusionMatrix ConfusionMatrixMetric CosineSimilarity Dice F1 Fbeta "
+        "HausdorffDistance Loss MAE MSE MeanSurfaceDistance Metric OcclusionSensitivity Perplexity Precision "
+        "ROC Recall RootMeanSquareDistance Top1CategoricalAccuracy Top5CategoricalAccuracy "
+        "TopKCategoricalAccuracy auc get_metric_fn get_metrics names rearrange_inputs"
+    ),
     ("mycena", "mycena.train"): (
         "async_ckpt_thread_status ckpt_to_safetensors load_checkpoint load_checkpoint_async "
         "load_param_into_net safetensors_to_ckpt save_checkpoint"

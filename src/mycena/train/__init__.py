@@ -2,5 +2,6 @@
 
 from mycena import aliases as _aliases
 from mycena.train.checkpoints import *
+from mycena.train.metrics import *
 
 _aliases.install()
