@@ -40,7 +40,7 @@ def recorded() -> Iterator[Tape]:
 def watched(tape: Tape, tensor: Tensor) -> Tensor:
     """The tensor under a new identity, so that only what is computed from the result is tracked."""
     data = core.alias.apply([current(tensor)], {})[0]
-    if data.type.dtype.is_float or data.type.dtype.is_integer:
+    if data.type.dtype.has_gradient or data.type.dtype.is_integer:
         tape.tracked.add(data)
     alias = wrap(data)
     if tracer := modes.state.mode.tracer:
@@ -107,7 +107,7 @@ def _pullback(definition: Definition, needed: tuple[bool, ...], present: tuple[b
         else:
             outputs = operands[len(needed) : len(needed) + len(present)]
             arguments = (gradients, outputs) if len(present) > 1 else (gradients[0], outputs[0])
-            results = definition.rule(
+            results = core.conjugating(definition.rule)(
                 *arguments, *inputs, **attributes, **({"needed": needed} if definition.is_selective else {})
             )
         results = results if isinstance(results, tuple | list) else [results]
@@ -141,6 +141,7 @@ def _fitted(gradient: Tensor | None, x: Tensor) -> Tensor:
     """A gradient summed over the axes that `x` was broadcast along, and in the dtype of `x`."""
     if gradient is None:
         return core.full(value=0, dtype=x.dtype, shape=x.shape)
+    gradient = gradient if x.dtype.is_complex else core.real_part(gradient)
     extra = gradient.ndim - x.ndim
     axes = tuple(
         axis

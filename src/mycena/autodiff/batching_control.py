@@ -53,7 +53,7 @@ def _speculated(graph: Graph, flag: Tensor, operands: Sequence[Tensor]) -> Seque
         raise bad_call(NotImplementedError, "vmap", message)
     # Otherwise an infinity in the unused results would turn their zero gradients into NaN.
     shielded = (
-        core.select(flag, x, core.stop_gradient(x)) if x.dtype.is_float and not x._data.type.weak else x
+        core.select(flag, x, core.stop_gradient(x)) if x.dtype.part.is_float and not x._data.type.weak else x
         for x in operands
     )
     return _body(graph)(*shielded)

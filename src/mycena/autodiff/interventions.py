@@ -59,7 +59,7 @@ class Interventions(modes.Observed):
 
     def _with_backward_hooks(self, cell: Any, construct: Call, /, *arguments: Any, **keywords: Any) -> Any:
         name, originals = "register_backward_hook", tensors_in(arguments)
-        count, differentiable = len(originals), any(x.dtype.is_float for x in originals)
+        count, differentiable = len(originals), any(x.dtype.has_gradient for x in originals)
         of_outputs: list[Gradients] = []
 
         def at_inputs(gradients: Gradients, saved: Sequence[Tensor], needed: Sequence[bool]) -> Gradients:

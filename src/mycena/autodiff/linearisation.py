@@ -86,7 +86,7 @@ class Linearisation:
         originals = tensors_in(inputs)
         with recorded() as tape:
             for parameter in parameters:
-                learns = parameter.dtype.is_float and parameter.requires_grad
+                learns = parameter.dtype.has_gradient and parameter.requires_grad
                 tape.weights[id(parameter)] = [current(parameter)] if learns else []
                 tape.tracked.update(tape.weights[id(parameter)])
             aliases = [watched(tape, tensor) for tensor in originals]

@@ -76,9 +76,9 @@ Data: TypeAlias = Concrete | Value
 creation_listeners: list[Callable[[Concrete], None]] = []
 """Capture listens, to tell the constants that a function makes from the tensors that outlive its call."""
 
-WEAK_FLOAT, WEAK_INT, WEAK_UNSIGNED, WEAK_BOOL = (
+WEAK_FLOAT, WEAK_INT, WEAK_UNSIGNED, WEAK_BOOL, WEAK_COMPLEX = (
     Signature(TensorType(dtype, (), weak=True), None)
-    for dtype in (dtypes.float64, dtypes.int64, dtypes.uint64, dtypes.bool_)
+    for dtype in (dtypes.float64, dtypes.int64, dtypes.uint64, dtypes.bool_, dtypes.complex128)
 )
 
 

@@ -22,6 +22,7 @@ import numpy as np
 from mycena.common import modes
 from mycena.common.data import (
     WEAK_BOOL,
+    WEAK_COMPLEX,
     WEAK_FLOAT,
     WEAK_INT,
     WEAK_UNSIGNED,
@@ -145,6 +146,8 @@ class Definition:
         number = operand.item() if isinstance(operand, np.generic) else operand
         if isinstance(number, float):
             return Concrete(float(number), WEAK_FLOAT)
+        if isinstance(number, complex):
+            return Concrete(np.array(number), WEAK_COMPLEX)
         if not isinstance(number, int):
             message = f"each operand must be a Tensor or a number, but got {type(operand).__name__}."
             raise bad_call(TypeError, self.operator.name, message)

@@ -30,7 +30,7 @@ __all__ = ["Tensor", "from_numpy", "tensor"]
 ANY_EXTENT = -1
 """How a placeholder's shape shows an extent that was left open."""
 
-_COMPARABLE = (Handle, int, float, np.ndarray, np.number, np.bool_, Polynomial)
+_COMPARABLE = (Handle, int, float, complex, np.ndarray, np.number, np.bool_, Polynomial)
 _REFLECTIONS = {
     np.add: "__radd__", np.subtract: "__rsub__", np.multiply: "__rmul__", np.divide: "__rtruediv__",
     np.floor_divide: "__rfloordiv__", np.remainder: "__rmod__", np.power: "__rpow__",

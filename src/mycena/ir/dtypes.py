@@ -27,6 +27,7 @@ class DType:
         self.itemsize = bits // 8
         self.is_float = kind == "float"
         self.is_integer = kind in ("signed", "unsigned")
+        self.is_complex = kind == "complex"
         self.is_half = self.is_float and bits == 16
 
     @functools.cached_property
@@ -34,6 +35,11 @@ class DType:
         if self is bfloat16:
             return np.dtype(_ml_dtypes().bfloat16)
         return np.dtype({"string": "str", "tape": "int64"}.get(self.name, self.name))
+
+    @property
+    def part(self) -> DType:
+        """The type of a complex number's two parts. Any other type is its own."""
+        return _BY_NAME[f"float{self.bits // 2}"] if self.is_complex else self
 
     @property
     def float_info(self) -> Any:
@@ -51,7 +57,7 @@ class DType:
 
     @property
     def has_gradient(self) -> bool:
-        return self.is_float or self.kind == "tape"
+        return self.is_float or self.is_complex or self.kind == "tape"
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -130,6 +136,11 @@ def as_dtype(spelling: Any) -> DType:
 
 def integer(bits: int, *, signed: bool) -> DType:
     return _BY_NAME[f"int{bits}" if signed else f"uint{bits}"]
+
+
+def complex_of(dtype: DType) -> DType:
+    """The narrowest complex type that holds a float or complex type. For any other it is complex64."""
+    return complex128 if dtype.part is float64 else complex64
 
 
 def widened(dtype: DType) -> DType:

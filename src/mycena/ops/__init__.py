@@ -22,16 +22,24 @@ from mycena.ops.conversion import *
 from mycena.ops.convolution import *
 from mycena.ops.creation import *
 from mycena.ops.diagonals import *
+from mycena.ops.distributions import *
 from mycena.ops.elementwise.arithmetic import *
 from mycena.ops.elementwise.bits import *
 from mycena.ops.elementwise.choosing import *
 from mycena.ops.elementwise.comparisons import *
+from mycena.ops.elementwise.complexes import *
 from mycena.ops.elementwise.powers import *
 from mycena.ops.elementwise.rounding import *
 from mycena.ops.elementwise.trigonometry import *
+from mycena.ops.fourier import *
 from mycena.ops.in_place import *
 from mycena.ops.indexing import *
 from mycena.ops.joining import *
+from mycena.ops.linalg.decompositions import *
+from mycena.ops.linalg.functions import *
+from mycena.ops.linalg.matrices import *
+from mycena.ops.linalg.packed import *
+from mycena.ops.linalg.solving import *
 from mycena.ops.linear import *
 from mycena.ops.looping import *
 from mycena.ops.normalization import *
@@ -49,9 +57,11 @@ from mycena.ops.searching import *
 from mycena.ops.segments import *
 from mycena.ops.shapes import *
 from mycena.ops.sorting import *
+from mycena.ops.special import *
 from mycena.ops.state import *
 from mycena.ops.summation import *
 from mycena.ops.synonyms import *
+from mycena.ops.tapers import *
 
 if _typing.TYPE_CHECKING:
     from mycena.ops.overflow import *

@@ -12,7 +12,7 @@ from mycena.common.data import Handle
 from mycena.common.dispatch import as_tensor
 from mycena.common.errors import bad_call
 from mycena.common.trees import map_leaves
-from mycena.ir.dtypes import DType, float32, int32
+from mycena.ir.dtypes import DType, bool_, float32, int32
 from mycena.ops import core
 from mycena.ops.parsing import dtype_of
 
@@ -60,6 +60,8 @@ def cast(input: Tensor | float, dtype: DType) -> Tensor:
     dtype = dtype_of(dtype, "cast")
     if isinstance(input, Handle) and input.dtype is dtype:
         return input
+    if isinstance(input, Handle) and input.dtype.is_complex and not dtype.is_complex and dtype is not bool_:
+        return core.converted(core.real(input), dtype)
     return core.cast(input, dtype=dtype)
 
 
@@ -117,7 +119,7 @@ def is_floating_point(input: Tensor) -> bool:
 
 
 def is_complex(input: Tensor) -> bool:
-    return as_tensor(input, "is_complex").dtype.kind == "complex"
+    return as_tensor(input, "is_complex").dtype.is_complex
 
 
 def scalar_to_array(input_x: float) -> Tensor:

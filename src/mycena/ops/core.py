@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mycena.common.data import Handle
 from mycena.common.dispatch import Definition, composite
+from mycena.common.trees import map_leaves
 from mycena.ir.dtypes import DType, int64, widened
 from mycena.ir.extents import Shape
 from mycena.ir.graph import Operator
@@ -95,15 +97,39 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else cast(x, dtype=dtype)
 
 
+# Complex numbers. A gradient is that for the real part, plus i times that for the imaginary part. Rules
+# take and give the conjugates of gradients, since an analytic function's rule is then the same as for reals.
+
+real = _with_rule(elementwise.real, lambda g, out, z: g)
+imag = _with_rule(elementwise.imag, lambda g, out, z: complex_(like(g, 0), -g))
+complex_: Definition = _with_rule(elementwise.complex_, lambda g, out, x, y: (real(g), -imag(g)))
+modulus = _with_rule(elementwise.modulus, lambda g, out, z: g * conjugate(sign(z)))
+
+
 def conjugate(x: Tensor) -> Tensor:
-    return x
+    return complex_(real(x), -imag(x)) if x.dtype.is_complex else x
 
 
 def real_part(x: Tensor) -> Tensor:
-    return x
+    return real(x) if x.dtype.is_complex else x
+
+
+def conjugating(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Turns a rule on gradients into one on their conjugates, or the other way round."""
+
+    def conjugates(tree: Any) -> Any:
+        return map_leaves(lambda leaf: conjugate(leaf) if isinstance(leaf, Handle) else leaf, tree)  # type: ignore[arg-type]
+
+    return lambda gradient, *others, **attributes: conjugates(
+        rule(conjugates(gradient), *others, **attributes)
+    )
 
 
 def sign(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        size = modulus(x)
+        size = select(size == 0, like(size, 1), size)
+        return complex_(real(x) / size, imag(x) / size)
     return select(x > 0, like(x, 1), select(x < 0, like(x, -1), stop_gradient(x)))
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from mycena.common.data import Concrete, signature
 from mycena.common.dispatch import Composite, Definition, escaped_error
 from mycena.common.errors import bad_call, relabelled
+from mycena.common.extras import optional
 from mycena.common.trees import leaves, map_leaves
 from mycena.ir.dtypes import DType, from_numpy
 from mycena.ir.extents import Polynomial
@@ -27,6 +28,8 @@ from mycena.ops import core
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
+
+scipy_linalg, scipy_special = optional("scipy.linalg", "science"), optional("scipy.special", "science")
 
 TypeRule = Callable[..., Sequence[TensorType]]
 

@@ -6,7 +6,17 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from mycena.ir.dtypes import DType, bool_, complex64, complex128, float32, float64, integer, widened
+from mycena.ir.dtypes import (
+    DType,
+    bool_,
+    complex64,
+    complex128,
+    complex_of,
+    float32,
+    float64,
+    integer,
+    widened,
+)
 from mycena.ops import core
 
 if TYPE_CHECKING:
@@ -38,7 +48,13 @@ def result_dtype(*operands: Tensor) -> DType:
     result = functools.reduce(promote_types, (type.dtype for type in types if not type.weak), bool_)
     for type in types:
         if type.weak and _RANKS[type.dtype.kind] > _RANKS[result.kind]:
-            result = float32 if type.dtype.is_float else type.dtype
+            result = (
+                float32
+                if type.dtype.is_float
+                else complex_of(result)
+                if type.dtype.is_complex
+                else type.dtype
+            )
     return result
 
 

@@ -139,7 +139,7 @@ def _fraction(words: Tensor, bits: int, dtype: DType) -> Tensor:
     return converted(converted(top, int32 if bits < 32 else int64), dtype) * 2.0**-bits
 
 
-def _unit(state: Tensor, shape: Shape, dtype: DType) -> Tensor:
+def unit_draws(state: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """Uniform numbers that `dtype` holds exactly, so that none rounds up to one. They are left widened."""
     words = _long_words(state, shape) if dtype is float64 else _threefry(state, shape)[1]
     return _fraction(words, dtype.float_info.nmant + 1, widened(dtype))
@@ -148,7 +148,7 @@ def _unit(state: Tensor, shape: Shape, dtype: DType) -> Tensor:
 # Arguments
 
 
-def _broadcast_shape(name: str, size: Any, *parameters: Any) -> Shape:
+def drawn_shape(name: str, size: Any, *parameters: Any) -> Shape:
     shapes = [each._data.type.shape for each in parameters if isinstance(each, Handle)]
     shape = sizes(size, name, "shape")
     try:
@@ -176,7 +176,7 @@ def _check_probability(name: str, p: Any) -> None:
 
 @composite
 def _rand(state: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
-    return converted(_unit(state, shape, dtype), dtype)
+    return converted(unit_draws(state, shape, dtype), dtype)
 
 
 def rand(*size: Any, dtype: Any = None, seed: int | None = None) -> Tensor:
@@ -193,7 +193,7 @@ def rand_like(input: Tensor, seed: int | None = None, *, dtype: Any = None) -> T
 @composite
 def _uniform(state: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     low, high = in_dtype(widened(dtype), low, high)
-    values, low, high = in_dtype(dtype, low + _unit(state, shape, dtype) * (high - low), low, high)
+    values, low, high = in_dtype(dtype, low + unit_draws(state, shape, dtype) * (high - low), low, high)
     return core.select(values == high, low, values)  # Rounding may reach the excluded end.
 
 
@@ -201,7 +201,7 @@ def uniform(
     shape: Sequence[int], minval: Any, maxval: Any, seed: int | None = None, dtype: Any = float32
 ) -> Tensor:
     """Uniform floats or integers from `minval` up to, but not including, `maxval`. The bounds broadcast."""
-    size, dtype = _broadcast_shape("uniform", shape, minval, maxval), dtype_of(dtype, "uniform")
+    size, dtype = drawn_shape("uniform", shape, minval, maxval), dtype_of(dtype, "uniform")
     if not dtype.is_float:
         return _integers("uniform", minval, maxval, size, seed, dtype)
     return _uniform(streams.take("uniform", seed, size), minval, maxval, shape=size, dtype=dtype)
@@ -234,7 +234,7 @@ def randint(
     low: int, high: int, size: Sequence[int], seed: int | None = None, *, dtype: Any = None
 ) -> Tensor:
     """Uniform integers from `low` up to, but not including, `high`. They are int64 by default."""
-    shape = _broadcast_shape("randint", size, low, high)
+    shape = drawn_shape("randint", size, low, high)
     return _integers("randint", low, high, shape, seed, dtype_of(dtype, "randint", int64))
 
 
@@ -280,7 +280,7 @@ def _normal(state: Tensor, mean: Tensor, deviation: Tensor, *, shape: Shape) -> 
 
 def normal(shape: Sequence[int], mean: Any, stddev: Any, seed: int | None = None) -> Tensor:
     """Normal numbers. `mean` and `stddev` broadcast with `shape`, and have gradients."""
-    size = _broadcast_shape("normal", shape, mean, stddev)
+    size = drawn_shape("normal", shape, mean, stddev)
     return _normal(streams.take("normal", seed, size), mean, stddev, shape=size)
 
 
@@ -288,7 +288,7 @@ def normal(shape: Sequence[int], mean: Any, stddev: Any, seed: int | None = None
 
 
 def _happens(state: Tensor, p: Tensor, shape: Shape) -> Tensor:
-    return _unit(state, shape, float32) < p
+    return unit_draws(state, shape, float32) < p
 
 
 @composite

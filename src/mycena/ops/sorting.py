@@ -42,7 +42,7 @@ _GROUP = 16
 
 def _ranks(x: Tensor) -> Tensor:
     """Integers of 32 or 64 bits that compare as the elements do."""
-    require(x.dtype.kind != "complex", "complex numbers have no order.", error=TypeError)
+    require(not x.dtype.is_complex, "complex numbers have no order.", error=TypeError)
     dtype = integer_dtype(max(32, x.dtype.bits), signed=True)
     if x.dtype.is_float:
         x = converted(x, widened(x.dtype))

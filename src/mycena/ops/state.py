@@ -22,7 +22,7 @@ __all__ = [
 
 def _fitted(value: Tensor, variable: Tensor) -> Tensor:
     """A value in the dtype and shape of the variable that is to hold it."""
-    if value.dtype.is_float and not variable.dtype.is_float:
+    if value.dtype.is_float and not variable.dtype.has_gradient:
         raise TypeError(f"a float cannot be stored in a tensor of {variable.dtype}; cast it first.")
     return core.broadcast(core.converted(value, variable.dtype), shape=variable.shape)
 

@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from mycena.ir.graph import Attributes, Function, Graph
+from mycena.ir.graph import Attributes, Function, Graph, TensorType
 
 
 class NestedPass:
     """Transforms each nested graph once, so that shared ones stay shared and recursive ones terminate."""
 
-    def __init__(self, transform: Callable[[Graph, NestedPass], Graph]) -> None:
-        self._transform = transform
+    def __init__(
+        self,
+        transform: Callable[[Graph, NestedPass], Graph],
+        retype: Callable[[TensorType], TensorType] = lambda type: type,
+    ) -> None:
+        """`retype` says what the pass makes of a function's parameters and results."""
+        self._transform, self._retype = transform, retype
         self._done: dict[Graph | Function, Any] = {}
 
     def attributes(self, attributes: Attributes) -> Attributes:
@@ -26,6 +31,9 @@ class NestedPass:
         if value not in self._done and isinstance(value, Graph):
             self._done[value] = self._transform(value, self)
         elif value not in self._done and isinstance(value, Function):
-            function = self._done[value] = Function(value.name, value.parameters, value.results)
+            parameters, results = (
+                tuple(map(self._retype, types)) for types in (value.parameters, value.results)
+            )
+            function = self._done[value] = Function(value.name, parameters, results)
             function.graph = self._transform(value.graph, self)
         return self._done[value]

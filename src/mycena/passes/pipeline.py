@@ -8,6 +8,7 @@ from typing import Protocol
 
 from mycena.ir.extents import Shape
 from mycena.ir.graph import Graph, Value, reachable
+from mycena.passes.complex import split_complex
 from mycena.passes.expand import expand
 from mycena.passes.lower import lower
 from mycena.passes.machine import Machine
@@ -16,7 +17,7 @@ from mycena.passes.plan import Plan, make_plan
 from mycena.passes.simplify import simplify
 from mycena.passes.state import state_to_values
 
-GRAPH_PASSES = (state_to_values, expand, simplify)
+GRAPH_PASSES = (state_to_values, expand, split_complex, simplify)
 
 observers: list[Callable[[str, Graph], None]] = []
 """Each is shown the graph after every pass, with the pass's name. The tests put the verifier here."""
@@ -42,19 +43,28 @@ def plan_graph(
     watchers = options.watchers if isinstance(options, Watched) else ()
     for watcher in watchers:
         watcher.see_graph(0, "capture", graph)
-    for stage, graph_pass in enumerate(GRAPH_PASSES, 1):
-        graph = graph_pass(graph)
+    given, stage = graph.inputs, 0
+    for graph_pass in GRAPH_PASSES:
+        before, graph = graph, graph_pass(graph)
+        if graph is before:
+            continue
+        stage += 1
         for observer in observers:
             observer(graph_pass.__name__, graph)
         for watcher in watchers:
             watcher.see_graph(stage, graph_pass.__name__, graph)
     nodes = (node for each in reachable([graph]) for node in each.nodes)
     for value in (*graph.results, *(value for node in nodes for value in (*node.inputs, *node.outputs))):
-        if value.type.dtype.kind in ("complex", "string"):
+        if value.type.dtype.kind == "string":
             raise TypeError(
                 f"tensors of dtype {value.type.dtype} can be stored and viewed, but not computed with."
             )
+    strides = {
+        new: (*(2 * step for step in strides[old]), 1) if old.type.dtype.is_complex else strides[old]
+        for old, new in zip(given, graph.inputs)
+        if strides and old in strides
+    }
     plan = make_plan(*lower(graph, machine, options, strides), machine, options)
     for watcher in watchers:
-        watcher.see_plan(len(GRAPH_PASSES) + 1, plan)
+        watcher.see_plan(stage + 1, plan)
     return plan

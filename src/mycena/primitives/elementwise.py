@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mycena.ir.dtypes import DType, bool_
+from mycena.ir.dtypes import DType, bool_, complex_of
 from mycena.ir.extents import Extent, Shape, same
 from mycena.ir.graph import TensorType
 from mycena.loops import scalar
@@ -15,6 +15,7 @@ from mycena.primitives.base import Mapping, Operand, Point, TypeRule, common_dty
 _FLOATS = ("float",)
 _INTEGERS = ("signed", "unsigned")
 _NUMBERS = _FLOATS + _INTEGERS
+_COMPLEX = ("complex",)
 _BITS = (*_INTEGERS, "bool")
 _REALS = (*_NUMBERS, "bool")
 
@@ -59,35 +60,35 @@ def _arithmetic(name: str, arity: int, kinds: tuple[str, ...], result: DType | N
     return Elementwise(name, rule)
 
 
-negative = _arithmetic("negative", 1, _NUMBERS)
+negative = _arithmetic("negative", 1, _NUMBERS + _COMPLEX)
 absolute = _arithmetic("absolute", 1, _REALS)
 invert = _arithmetic("invert", 1, _BITS)
-sqrt = _arithmetic("sqrt", 1, _FLOATS)
-exp = _arithmetic("exp", 1, _FLOATS)
-expm1 = _arithmetic("expm1", 1, _FLOATS)
-log = _arithmetic("log", 1, _FLOATS)
-log1p = _arithmetic("log1p", 1, _FLOATS)
-tanh = _arithmetic("tanh", 1, _FLOATS)
-sigmoid = _arithmetic("sigmoid", 1, _FLOATS)
+sqrt = _arithmetic("sqrt", 1, _FLOATS + _COMPLEX)
+exp = _arithmetic("exp", 1, _FLOATS + _COMPLEX)
+expm1 = _arithmetic("expm1", 1, _FLOATS + _COMPLEX)
+log = _arithmetic("log", 1, _FLOATS + _COMPLEX)
+log1p = _arithmetic("log1p", 1, _FLOATS + _COMPLEX)
+tanh = _arithmetic("tanh", 1, _FLOATS + _COMPLEX)
+sigmoid = _arithmetic("sigmoid", 1, _FLOATS + _COMPLEX)
 erf = _arithmetic("erf", 1, _FLOATS)
 erfc = _arithmetic("erfc", 1, _FLOATS)
-sin = _arithmetic("sin", 1, _FLOATS)
-cos = _arithmetic("cos", 1, _FLOATS)
-tan = _arithmetic("tan", 1, _FLOATS)
+sin = _arithmetic("sin", 1, _FLOATS + _COMPLEX)
+cos = _arithmetic("cos", 1, _FLOATS + _COMPLEX)
+tan = _arithmetic("tan", 1, _FLOATS + _COMPLEX)
 floor = _arithmetic("floor", 1, _FLOATS)
 ceil = _arithmetic("ceil", 1, _FLOATS)
 trunc = _arithmetic("trunc", 1, _FLOATS)
 round_even = _arithmetic("round_even", 1, _FLOATS)
 
-add = _arithmetic("add", 2, _REALS)
-subtract = _arithmetic("subtract", 2, _NUMBERS)
-multiply = _arithmetic("multiply", 2, _REALS)
-divide = _arithmetic("divide", 2, _FLOATS)
+add = _arithmetic("add", 2, _REALS + _COMPLEX)
+subtract = _arithmetic("subtract", 2, _NUMBERS + _COMPLEX)
+multiply = _arithmetic("multiply", 2, _REALS + _COMPLEX)
+divide = _arithmetic("divide", 2, _FLOATS + _COMPLEX)
 floor_divide = _arithmetic("floor_divide", 2, _NUMBERS)
 remainder = _arithmetic("remainder", 2, _NUMBERS)
 truncate_divide = _arithmetic("truncate_divide", 2, _INTEGERS)
 fmod = _arithmetic("fmod", 2, _NUMBERS)
-power = _arithmetic("power", 2, _NUMBERS)
+power = _arithmetic("power", 2, _NUMBERS + _COMPLEX)
 atan2 = _arithmetic("atan2", 2, _FLOATS)
 maximum = _arithmetic("maximum", 2, _REALS)
 minimum = _arithmetic("minimum", 2, _REALS)
@@ -97,8 +98,8 @@ bitwise_xor = _arithmetic("xor", 2, _BITS)
 shift_left = _arithmetic("shift_left", 2, _INTEGERS)
 shift_right = _arithmetic("shift_right", 2, _INTEGERS)
 
-equal = _arithmetic("equal", 2, _REALS, bool_)
-not_equal = _arithmetic("not_equal", 2, _REALS, bool_)
+equal = _arithmetic("equal", 2, _REALS + _COMPLEX, bool_)
+not_equal = _arithmetic("not_equal", 2, _REALS + _COMPLEX, bool_)
 less = _arithmetic("less", 2, _REALS, bool_)
 less_equal = _arithmetic("less_equal", 2, _REALS, bool_)
 
@@ -110,6 +111,10 @@ def _select_type(condition: TensorType, *choices: TensorType) -> TensorType:
 
 def _cast_type(x: TensorType, *, dtype: DType) -> TensorType:
     supported = x.dtype is dtype or (x.dtype.kind in (*_REALS, "tape") and dtype.kind in _REALS)
+    # Dropping an imaginary part must be asked for, lest a formula for real numbers do it unawares.
+    supported |= (dtype.is_complex and x.dtype.kind in _REALS + _COMPLEX) or (
+        x.dtype.is_complex and dtype is bool_
+    )
     require(supported, "{} cannot be converted to {}.", x.dtype, dtype, error=TypeError)
     return TensorType(dtype, x.shape)
 
@@ -128,3 +133,19 @@ class _Select(Elementwise):
 select = _Select("select", _select_type)
 cast = Elementwise("cast", _cast_type)
 bitcast = Elementwise("bitcast", _bitcast_type)
+
+
+def _part_type(z: TensorType) -> TensorType:
+    assert z.dtype.is_complex
+    return TensorType(z.dtype.part, z.shape)
+
+
+def _complex_type(real: TensorType, imag: TensorType) -> TensorType:
+    dtype = complex_of(common_dtype([real, imag]))
+    assert dtype.part is real.dtype
+    return TensorType(dtype, broadcast_shapes(real.shape, imag.shape))
+
+
+# These are never lowered: see `passes.complex`.
+real, imag, modulus = (Elementwise(name, _part_type) for name in ("real", "imag", "modulus"))
+complex_ = Elementwise("complex", _complex_type)

@@ -13,7 +13,8 @@ from mycena.primitives.base import Operand, Point, Primitive, Write, common_dtyp
 
 
 def _reduce_type(x: TensorType, *, axes: tuple[int, ...], combine: str) -> TensorType:
-    require(x.dtype.kind not in ("complex", "string"), "{} cannot be reduced.", x.dtype, error=TypeError)
+    supported = x.dtype.kind != "string" and (combine in ("add", "multiply") or not x.dtype.is_complex)
+    require(supported, "{} cannot be reduced by {}.", x.dtype, combine, error=TypeError)
     assert not x.dtype.is_half or combine in ("maximum", "minimum"), "accumulate in float32"
     if combine in ("maximum", "minimum"):
         filled = all(x.shape[axis] != 0 for axis in axes)
@@ -116,7 +117,10 @@ def transform(
 def _contract_type(left: TensorType, right: TensorType, *, batch: int, depth: int) -> TensorType:
     dtype = common_dtype([left, right])
     require(
-        dtype.is_float or dtype.is_integer, "tensors of dtype {} are not supported.", dtype, error=TypeError
+        dtype.is_float or dtype.is_integer or dtype.is_complex,
+        "tensors of dtype {} are not supported.",
+        dtype,
+        error=TypeError,
     )
     assert not dtype.is_half, "accumulate in float32"
     left_end, right_end = len(left.shape) - depth, len(right.shape) - depth

@@ -11,6 +11,8 @@ from mycena.ops.elementwise.bits import *
 from mycena.ops.elementwise.choosing import *
 from mycena.ops.elementwise.choosing import where_method
 from mycena.ops.elementwise.comparisons import *
+from mycena.ops.elementwise.complexes import *
+from mycena.ops.elementwise.complexes import complex_, view_as_complex
 from mycena.ops.elementwise.powers import *
 from mycena.ops.elementwise.rounding import *
 from mycena.ops.elementwise.rounding import round_method

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from mycena.common.data import Handle
 from mycena.common.dispatch import as_tensor, composite
 from mycena.common.errors import bad_call
 from mycena.ir.dtypes import integer, widened
@@ -26,7 +27,7 @@ __all__ = [
 
 
 def _quotient_operands(x: Tensor, y: Tensor) -> list[Tensor]:
-    return (factors if result_dtype(x, y).is_float else floating)(x, y)
+    return (factors if result_dtype(x, y).part.is_float else floating)(x, y)
 
 
 _add, _sub, _neg = lifted("add", core.add), lifted("sub", core.subtract), lifted("neg", core.negative)
@@ -100,7 +101,7 @@ def truncate_div(x: Any, y: Any) -> Tensor:
 @composite
 def _real_div(x: Tensor, y: Tensor) -> Tensor:
     x, y = promoted(x, y)
-    return x / y if x.dtype.is_float else core.truncate_divide(x, y)
+    return x / y if x.dtype.part.is_float else core.truncate_divide(x, y)
 
 
 def real_div(x: Any, y: Any) -> Tensor:
@@ -135,7 +136,12 @@ def positive(input: Tensor) -> Tensor:
 
 
 def abs(input: Tensor) -> Tensor:
-    return _abs(input)
+    """The absolute value, which for a complex number is real."""
+    return core.modulus(input) if _is_complex(input) else _abs(input)
+
+
+def _is_complex(x: Any) -> bool:
+    return isinstance(x, Handle) and x._data.type.dtype.is_complex
 
 
 @flat
@@ -143,9 +149,14 @@ def _sign(x: Tensor) -> Tensor:
     return core.sign(*promoted(x))
 
 
+@composite
+def _direction(z: Tensor) -> Tensor:
+    return core.sign(z)
+
+
 def sign(input: Tensor) -> Tensor:
-    """-1, 0 or 1, and NaN for NaN."""
-    return _sign(input)
+    """-1, 0 or 1, and NaN for NaN. A complex number is divided by its absolute value."""
+    return _direction(input) if _is_complex(input) else _sign(input)
 
 
 @flat

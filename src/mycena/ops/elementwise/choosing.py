@@ -108,6 +108,8 @@ def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None
 
 @composite
 def _nan_to_num(x: Tensor, *replacements: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return core.complex_(*(_nan_to_num(part(x), *replacements) for part in (core.real, core.imag)))
     if not x.dtype.is_float:
         return x
     nan, highest, lowest = in_dtype(x.dtype, *replacements)
@@ -120,7 +122,7 @@ def nan_to_num(
     input: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replace NaN and the infinities: by default with zero, and the dtype's greatest and least numbers."""
-    dtype = as_tensor(input, "nan_to_num").dtype
+    dtype = as_tensor(input, "nan_to_num").dtype.part
     greatest = float(dtype.float_info.max) if dtype.is_float else 0.0
     pairs = (nan, 0.0), (posinf, greatest), (neginf, -greatest)
     return _nan_to_num(input, *(default if given is None else given for given, default in pairs))

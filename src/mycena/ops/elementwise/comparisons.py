@@ -64,7 +64,7 @@ def isnan(input: Tensor) -> Tensor:
 
 @flat
 def _isinf(x: Tensor) -> Tensor:
-    return core.absolute(x) == math.inf
+    return _isinf(core.real(x)) | _isinf(core.imag(x)) if x.dtype.is_complex else core.absolute(x) == math.inf
 
 
 def isinf(input: Tensor) -> Tensor:
@@ -81,6 +81,8 @@ def isneginf(input: Tensor) -> Tensor:
 
 @flat
 def _isfinite(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return _isfinite(core.real(x)) & _isfinite(core.imag(x))
     return core.absolute(x) < math.inf
 
 
@@ -91,10 +93,9 @@ def isfinite(input: Tensor) -> Tensor:
 @flat
 def _isclose(x: Tensor, y: Tensor, relative: Tensor, absolute: Tensor, *, equal_nan: bool) -> Tensor:
     dtype = result_dtype(x, y)
-    x, y, relative, absolute = in_dtype(
-        widened(dtype) if dtype.is_float else float64, x, y, relative, absolute
-    )
-    close = (x == y) | ((core.absolute(x - y) <= absolute + relative * core.absolute(y)) & _isfinite(y))
+    x, y = in_dtype(widened(dtype) if dtype.part.is_float else float64, x, y)
+    relative, absolute = in_dtype(x.dtype.part, relative, absolute)
+    close = (x == y) | ((abs(x - y) <= absolute + relative * abs(y)) & _isfinite(y))
     return close | ((x != x) & (y != y)) if equal_nan else close
 
 
@@ -108,7 +109,7 @@ def isclose(
 @flat
 def _approximate_equal(x: Tensor, y: Tensor, tolerance: Tensor) -> Tensor:
     x, y = floating(x, y)
-    return core.absolute(x - y) < tolerance
+    return abs(x - y) < tolerance
 
 
 def approximate_equal(x: Any, y: Any, tolerance: float = 1e-5) -> Tensor:

@@ -47,6 +47,8 @@ def _cheap_power(x: Tensor, exponent: float) -> Tensor:
         return 1 / _cheap_power(x, -exponent)
     if exponent == int(exponent):
         return _multiplied(x, int(exponent))
+    if x.dtype.is_complex:
+        return core.power(x, like(x, exponent))
     # A fractional power is positive at -0.0 and at -inf, where a root is not.
     root = core.sqrt(choose(x == -math.inf, math.inf, x))
     return core.absolute(root * _multiplied(x, int(exponent)) if exponent > 1 else root)
@@ -56,7 +58,9 @@ def _constant_power(x: Tensor, *, exponent: float) -> Tensor:
     dtype = result_dtype(x, _weak(exponent))
     (x,) = in_dtype(widened(dtype), x)
     result = (
-        _cheap_power(x, exponent) if dtype.is_float or exponent >= 0 else core.power(x, like(x, exponent))
+        _cheap_power(x, exponent)
+        if dtype.part.is_float or exponent >= 0
+        else core.power(x, like(x, exponent))
     )
     return converted(result, dtype)
 
@@ -181,6 +185,8 @@ def log1p(input: Tensor) -> Tensor:
 def _logarithm(x: Tensor, *, base: int) -> Tensor:
     # People floor these results, so a power of the base must give a whole number.
     near = core.log(x) * (1 / math.log(base))
+    if x.dtype.is_complex:
+        return near
     whole = core.round_even(near)
     return core.select(core.power(like(x, base), whole) == x, whole, near)
 

@@ -26,7 +26,7 @@ def _rounding(name: str, primitive: Definition) -> Definition:
 
     def body(x: Tensor) -> Tensor:
         (x,) = promoted(x)
-        return primitive(x) if x.dtype.is_float else x
+        return primitive(x) if x.dtype.part.is_float else x
 
     return Definition(Composite(name, body), differentiable=False)
 
@@ -49,7 +49,7 @@ def trunc(input: Tensor) -> Tensor:
 
 @flat
 def _round_decimals(x: Tensor, *, decimals: int) -> Tensor:
-    if not x.dtype.is_float:
+    if not x.dtype.part.is_float:
         if decimals < 0:
             raise TypeError(f"a negative 'decimals' needs a tensor of floats, but got {x.dtype}.")
         return x

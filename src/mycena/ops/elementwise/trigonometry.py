@@ -44,6 +44,19 @@ def tan(input: Tensor) -> Tensor:
     return _tan(input)
 
 
+def _turned(z: Tensor) -> Tensor:
+    """`z` times i. Like `_root`, it keeps the sign of a zero, which says on which side of a cut `z` lies."""
+    return core.complex_(-core.imag(z), core.real(z))
+
+
+def _root(z: Tensor, shift: int) -> Tensor:
+    return core.sqrt(core.complex_(core.real(z) + shift, core.imag(z)))
+
+
+def _cross(first: Tensor, second: Tensor) -> Tensor:
+    return _asinh(core.imag(core.conjugate(first) * second))
+
+
 def _one_less_square(x: Tensor) -> Tensor:
     """`1 - x * x`, in the form that stays accurate near 1 and -1."""
     return (1 - x) * (1 + x)
@@ -51,6 +64,10 @@ def _one_less_square(x: Tensor) -> Tensor:
 
 @smooth(lambda g, out, x: g / core.sqrt(_one_less_square(x)))
 def _asin(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        # Kahan's formulas ("Branch cuts for complex elementary functions", 1987), here and below.
+        less, more = _root(-x, 1), _root(x, 1)
+        return core.complex_(core.atan2(core.real(x), core.real(less * more)), _cross(less, more))
     return core.atan2(x, core.sqrt(_one_less_square(x)))
 
 
@@ -60,6 +77,9 @@ def asin(input: Tensor) -> Tensor:
 
 @smooth(lambda g, out, x: -g / core.sqrt(_one_less_square(x)))
 def _acos(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        less, more = _root(-x, 1), _root(x, 1)
+        return core.complex_(2 * core.atan2(core.real(less), core.real(more)), _cross(more, less))
     return core.atan2(core.sqrt(_one_less_square(x)), x)
 
 
@@ -69,6 +89,8 @@ def acos(input: Tensor) -> Tensor:
 
 @smooth(lambda g, out, x: g / (1 + x * x))
 def _atan(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return -_turned(_atanh(_turned(x)))
     return core.atan2(x, like(x, 1))
 
 
@@ -83,7 +105,7 @@ def atan2(input: Any, other: Any) -> Tensor:
 
 @smooth(lambda g, out, x: g * cosh(x))
 def _sinh(x: Tensor) -> Tensor:
-    return core.tanh(x) * cosh(x)
+    return -_turned(core.sin(_turned(x))) if x.dtype.is_complex else core.tanh(x) * cosh(x)
 
 
 def sinh(input: Tensor) -> Tensor:
@@ -92,6 +114,8 @@ def sinh(input: Tensor) -> Tensor:
 
 @smooth(lambda g, out, x: g * _sinh(x))
 def _cosh(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return core.cos(_turned(x))
     root = core.exp(core.absolute(x) * 0.5)  # The whole exponential overflows sooner than the result.
     rising = root * 0.5 * root
     return rising + 0.25 / rising
@@ -110,8 +134,10 @@ def _log_of_hyperbola(x: Tensor, excess: Tensor) -> Tensor:
     return core.log1p(core.select(x > _HUGE, x, excess)) + masked(like(x, math.log(2)), x > _HUGE)
 
 
-@smooth(lambda g, out, x: g / hypot(x, 1))
+@smooth(lambda g, out, x: g / (core.sqrt(1 + x * x) if x.dtype.is_complex else hypot(x, 1)))
 def _asinh(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return -_turned(_asin(_turned(x)))
     size = core.absolute(x)
     return copysign(_log_of_hyperbola(size, size + x * x / (1 + core.sqrt(1 + x * x))), x)
 
@@ -122,6 +148,10 @@ def asinh(input: Tensor) -> Tensor:
 
 @smooth(lambda g, out, x: g / (core.sqrt(x - 1) * core.sqrt(x + 1)))
 def _acosh(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        less, more = _root(x, -1), _root(x, 1)
+        angle = 2 * core.atan2(core.imag(less), core.real(more))
+        return core.complex_(_asinh(core.real(core.conjugate(less) * more)), angle)
     return _log_of_hyperbola(x, x - 1 + core.sqrt(x - 1) * core.sqrt(x + 1))
 
 

@@ -10,17 +10,17 @@ from mycena.common.errors import bad_call
 from mycena.ir.dtypes import widened
 from mycena.ops import core, elementwise
 from mycena.ops.core import converted
+from mycena.ops.linalg.decompositions import svd
 from mycena.ops.parsing import axes_of, dtype_of
 from mycena.ops.promotion import float_dtype, floating, in_dtype, widening
 from mycena.ops.reductions.axes import Axes, Axis, over, shaped
 from mycena.ops.reductions.spread import safe_root
+from mycena.ops.shapes import movedim
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
-__all__ = [
-    "clip_by_global_norm", "clip_by_norm", "norm", "vector_norm",
-]  # fmt: skip
+__all__ = ["clip_by_global_norm", "clip_by_norm", "matrix_norm", "norm", "vector_norm"]
 
 
 def _length(x: Tensor, axes: Axes, order: float) -> Tensor:
@@ -52,6 +52,11 @@ def _as_optional_dtype(name: str, x: Tensor, dtype: Any) -> Tensor:
     return as_tensor(x, name) if dtype is None else converted(as_tensor(x, name), dtype_of(dtype, name))
 
 
+def _real(x: Tensor) -> Tensor:
+    """What has the same norm as `x`, and is not complex."""
+    return core.modulus(x) if x.dtype.is_complex else x
+
+
 def vector_norm(
     x: Tensor, ord: float = 2, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None
 ) -> Tensor:
@@ -61,7 +66,7 @@ def vector_norm(
             ValueError, "vector_norm", f"the order of a vector's norm must be a number, but got {ord!r}."
         )
     x = _as_optional_dtype("vector_norm", x, dtype)
-    return _vector_norm(x, **over("vector_norm", x, axis, keepdims), order=ord)
+    return _vector_norm(_real(x), **over("vector_norm", x, axis, keepdims), order=ord)
 
 
 def norm(
@@ -69,7 +74,7 @@ def norm(
 ) -> Tensor:
     """The norm of vectors along one axis, or of matrices along two. By default, the Euclidean length.
 
-    A matrix takes the orders "fro", 1, -1, inf and -inf. Those that need singular values are refused.
+    A matrix takes the orders "fro", "nuc", 1, -1, 2, -2, inf and -inf.
     """
     x = _as_optional_dtype("norm", A, dtype)
     axes = over("norm", x, dim, keepdim)["axes"]
@@ -78,13 +83,24 @@ def norm(
     if len(axes) != 2:
         return vector_norm(x, ord, axes, keepdim)  # type: ignore[arg-type]
     if ord in (2, -2, "nuc"):
-        message = f"the matrix norm of order {ord!r} needs singular values, which are not available."
-        raise bad_call(NotImplementedError, "norm", message)
+        values = svd(movedim(x, axes, (-2, -1)), compute_uv=False)
+        length = vector_norm(values, 1 if ord == "nuc" else math.copysign(math.inf, ord), -1)  # type: ignore[arg-type]
+        kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+        return core.reshape(length, kept) if keepdim else length
     if ord not in (1, -1, math.inf, -math.inf):
         raise bad_call(ValueError, "norm", f"a matrix has no norm of order {ord!r}.")
     if isinstance(dim, tuple | list) and dim:
         axes = axes_of(dim, x.ndim, "norm")
-    return _matrix_norm(x, axes=axes, keep=keepdim, order=ord)
+    return _matrix_norm(_real(x), axes=axes, keep=keepdim, order=ord)
+
+
+def matrix_norm(
+    A: Tensor, ord: float | str = "fro", axis: Axis = (-2, -1), keepdims: bool = False, *, dtype: Any = None
+) -> Tensor:
+    """`norm` along two axes."""
+    if len(axes_of(axis, as_tensor(A, "matrix_norm").ndim, "matrix_norm")) != 2:
+        raise bad_call(ValueError, "matrix_norm", f"'axis' must name two axes, but got {axis}.")
+    return norm(A, ord, axis, keepdims, dtype=dtype)
 
 
 @composite

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from mycena.common.dispatch import composite
 from mycena.common.errors import bad_call
+from mycena.ir.dtypes import widened
 from mycena.ops import core, elementwise
-from mycena.ops.core import like, masked
-from mycena.ops.promotion import widening
+from mycena.ops.core import converted, like, masked
+from mycena.ops.promotion import float_dtype, widening
 from mycena.ops.reductions.axes import Axes, Axis, count_over, either, method_axes, over, shaped
 from mycena.ops.reductions.sums import mean_along, mean_method
 
@@ -27,11 +28,13 @@ def safe_root(squares: Tensor, order: float = 2) -> Tensor:
 
 
 @composite
-@widening
 def _var(x: Tensor, *, axes: Axes, keep: bool, ddof: int, root: bool) -> Tensor:
+    dtype = float_dtype(x)
+    x = converted(x, widened(dtype))
     deviations = x - mean_along(x, axes)
+    deviations = core.modulus(deviations) if dtype.is_complex else deviations
     variance = core.total(elementwise.square(deviations), axes) / max(count_over(x, axes) - ddof, 0)
-    return shaped(safe_root(variance) if root else variance, axes, keep)
+    return shaped(converted(safe_root(variance) if root else variance, dtype.part), axes, keep)
 
 
 def _spread(name: str, x: Tensor, axis: Axis, ddof: int, keep: bool) -> Tensor:
@@ -54,14 +57,14 @@ def var_mean(
     input: Tensor, axis: Axis = None, ddof: int = 0, keepdims: bool = False
 ) -> tuple[Tensor, Tensor]:
     variance = var(input, axis, ddof, keepdims)
-    return variance, mean_method(input, axis, keepdims, dtype=variance.dtype)
+    return variance, mean_method(input, axis, keepdims, dtype=float_dtype(input))
 
 
 def std_mean(
     input: Tensor, axis: Axis = None, ddof: int = 0, keepdims: bool = False
 ) -> tuple[Tensor, Tensor]:
     deviation = std(input, axis, ddof, keepdims)
-    return deviation, mean_method(input, axis, keepdims, dtype=deviation.dtype)
+    return deviation, mean_method(input, axis, keepdims, dtype=float_dtype(input))
 
 
 def _spread_method(
