@@ -9,6 +9,7 @@ that name. Aliases are therefore entered in `sys.modules` ahead of time, where n
 the finder serves only modules that are not loaded yet.
 """
 
+import functools
 import importlib
 import importlib.util
 import sys
@@ -16,6 +17,8 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 from typing import Any
+
+from mycena import absences
 
 
 def _below(parent: str, children: str, target: str) -> dict[str, str]:
@@ -27,6 +30,7 @@ def _below(parent: str, children: str, target: str) -> dict[str, str]:
 MODULE_PATHS: dict[str, str] = {
     "mint": "mycena.mint",
     "numpy": "mycena.numpy",
+    "ops.functional_overload": "mycena.mint",
     "_checkparam": "mycena._checkparam",
     "train": "mycena.train",
     **_below("train", "_utils serialization", "mycena.train"),
@@ -76,6 +80,8 @@ MODULE_PATHS: dict[str, str] = {
 
 # (module, source) -> names that the module offers, but that load their source only when one is used.
 BORROWED_NAMES: dict[tuple[str, str], str] = {
+    # Borrowed so that a star import does not hide Python's.
+    ("mycena", "mycena.common.dtype"): "bool float int",
     ("mycena.nn", "mycena.train.metrics"): (
         "Accuracy BleuScore ConfusionMatrix ConfusionMatrixMetric CosineSimilarity Dice F1 Fbeta "
         "HausdorffDistance Loss MAE MSE MeanSurfaceDistance Metric OcclusionSensitivity Perplexity Precision "
@@ -214,7 +220,7 @@ def _resolve_on_access(parent: ModuleType, attributes: set[str], resolve: Callab
             return resolve(attribute)
         if previous is not None:
             return previous(attribute)
-        raise AttributeError(f"module {parent.__name__!r} has no attribute {attribute!r}")
+        return absences.resolve_or_refuse(parent, attribute)
 
     vars(parent)["__getattr__"] = get_attribute
 
@@ -233,6 +239,9 @@ def install() -> None:
         if module in sys.modules:
             _borrowed.add((module, source))
             _borrow(sys.modules[module], source, BORROWED_NAMES[module, source])
+    for path in absences.NAMESPACES:
+        if (public := sys.modules.get(f"mycena.{path}")) and "__getattr__" not in vars(public):
+            vars(public)["__getattr__"] = functools.partial(absences.resolve_or_refuse, public)
 
 
 def answer_to(root: str) -> ModuleType:

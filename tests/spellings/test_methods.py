@@ -27,6 +27,9 @@ m.argmin_with_value(1) <> (m.min(1), m.argmin(1)); m.cumsum(); m.cumsum(dim=1) <
 m.sort(dim=0, stable=True) <> (np.sort(m, 0), m.argsort(0)); i.argsort(descending=True) <> [2, 0, 3, 4, 1]
 i.unique(return_inverse=True, return_counts=True) <> np.unique(i, return_inverse=True, return_counts=True)
 i.unique(False) <> [3, 0, 7, 1]; m.nansum(dim=1, keepdim=True) <> m.sum(1, keepdims=True)
+z.H <> z.T.conj(); z.mH <> z.T.conj(); n.qr(False) <> np.linalg.qr(n, "complete")
+v.convert_bytes_to_tensor(m.get_bytes(), (4, 3), m.dtype) <> m.reshape(4, 3)
+(v.set_dtype(ms.int8), v)[1] <> v.astype(int)
 m[1:, 2].storage_offset() <> 6; i.get_bytes()[0] <> 3; (i * 0 + 1).bernoulli() <> [1] * 5
 """)
 def test_overload(ours, theirs):

@@ -32,7 +32,11 @@ sort(m, dim=0) <> (np.sort(m, 0), m.argsort(0)); topk(i, 2, largest=False) <> ([
 kthvalue(i, 2) <> (1, 4); median(m) <> np.sort(m, None)[5]; median(w, 0) <> (np.median(w), w.argsort()[1])
 bincount(i, p) <> np.bincount(i, p); linspace(0, 10, 3, dtype=ms.int32) <> [0, 5, 10]
 empty(2, 3) <> np.zeros((2, 3)); linalg.vector_norm(m, 1, dim=1) <> abs(m).sum(1)
-special.log_softmax(v) <> v - np.log(np.exp(v).sum())
+vdot(z[0], z[1]) <> np.vdot(*z); norm(m, "nuc") <> np.linalg.norm(m, "nuc")
+sort(mint.randperm(3))[0] <> [0, 1, 2]
+triangular_solve(m, s.flip(0) + s, transpose=True)[0] <> np.linalg.solve(np.triu(s[::-1] + s).T, m)
+linalg.matrix_norm(b, 1) <> np.linalg.norm(b, 1, (1, 2)); linalg.qr(m, "r") <> ([], np.linalg.qr(m, "r"))
+multinomial(ms.Tensor([0.0, 1.0]), 1) <> [1]; special.log_softmax(v) <> v - np.log(np.exp(v).sum())
 """)
 def test_agrees_with_numpy(ours, theirs):
     assert_agree(evaluated(ours), theirs_evaluated(theirs))

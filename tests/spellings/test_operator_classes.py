@@ -48,6 +48,20 @@ ListDiff()(i, j) <> ([3, 7, 3, 1], [0, 2, 3, 4]); SubAndFilter()(i, 3, 1) <> ([2
 Bincount()(i, T(4), p) <> np.bincount(i, p)[:4]; Bincount()(i, T(4), p[:0]) <> [1, 1, 0, 2]
 Histogram(2)(v) <> np.histogram(v, 2)[0]; HistogramFixedWidth(2)(i, T([1, 5])) <> [2, 3]
 ConfusionMatrix(3)(j, j * 0, j + 1) <> [[1, 0, 0], [0, 0, 0], [6, 0, 0]]; Einsum("ij,jk")((m, n)) <> m @ n
+ConjugateTranspose()(z, (1, 0)) <> z.T.conj(); Cholesky(True)(s @ s.T) <> np.linalg.cholesky(s @ s.T).T
+Svd(compute_uv=False)(m) <> (np.linalg.svd(m)[1], [0], [0]); Eig()(ops.diag(p)) <> (np.sort(p), 0)
+Qr(True)(n) <> np.linalg.qr(n, "complete"); MatrixInverse(True)(n[:3]) <> np.linalg.inv(n[:3].T)
+MatrixTriangularSolve(True, True)(s + n[:3], m) <> np.linalg.solve(np.tril(s + n[:3]).T, m)
+Lstsq(l2_regularizer=2.0)(n, n) <> np.linalg.solve(n.T @ n + 2 * np.eye(3), n.T @ n)
+MatrixSolveLs(False)(n, n, T(2.0)) <> np.eye(3); MatrixLogarithm()(ops.matrix_exp(s / 4)) <> s / 4
+NuclearNorm()(m) <> np.linalg.norm(m, "nuc"); FFTWithSize(2, False, True)(b) <> np.fft.rfft2(b)
+FFTWithSize(1, True, True, "ortho", True, (7,))(z) <> np.fft.irfft(z, 7, norm="ortho")
+FFTWithSize(1, True, False)(z) <> np.fft.ifft(z); HammingWindow(False)(T(4)) <> np.hamming(4)
+STFT(4, 1, 4, False, True, True)(v, ops.ones(4)) <> np.fft.rfft([v[:4], v[1:]]).T; Betainc()(2, 1, p) <> p**2
+Randperm(3, 9)(T([1])) <> [0, 9, 9]; Multinomial()(T([[0.0, 1.0]]), 2) <> [[1, 1]]
+Bernoulli()(w, 1.0) <> [1] * 3
+ComputeAccidentalHits()(T([[7], [3]]), i)[:2] <> ([0, 1, 1], [2, 0, 3])
+PyFunc(lambda x: x + 1, [v.dtype], [(5,)], [v.dtype], [(5,)])([v]) <> [v + 1]
 Cross()(n, n * n) <> np.cross(n, n * n); Cdist(1.0)(m, m) <> abs(m[:, None] - m).sum(2)
 """)
 def test_agrees_with_numpy(ours, theirs):
@@ -56,16 +70,31 @@ def test_agrees_with_numpy(ours, theirs):
 
 @rows("""
 SplitV([1, 2], 0, 3)(m) <> size_splits; InvertPermutation()((1, 1)) <> permutation; DiagPart()(m) <> twice
-CompareAndBitpack()(m, 0) <> multiple of 8
+CompareAndBitpack()(m, 0) <> multiple of 8; MatrixLogarithm()(T([[1.0, 1], [0, 1]])) <> eigenvectors
+Randperm(2)(T([3])) <> max_length; ParameterizedTruncatedNormal()((5,), p, p, p, v - 9) <> in order
 """)
 def test_bad_input(ours, theirs):
     with pytest.raises(ValueError, match=theirs):
         evaluated(ours)
 
 
+@rows("""
+TruncatedNormal()((9999,)) <> -2, -0.64, 0.64, 2; UniformInt(1)((9999,), T(2), T(5)) <> 2, 2, 4, 4
+ParameterizedTruncatedNormal()((1, 9999), T(1.0), T(2.0), T(1.0), T(3.0)) <> 1, 1.43, 2.39, 3
+""")
+def test_extremes_and_quartiles(ours, theirs):
+    ms.set_seed(0)
+    found = ops.quantile(evaluated(ours).float(), Tensor([0, 0.25, 0.75, 1])).tolist()
+    assert found == pytest.approx(theirs_evaluated(theirs), abs=0.04)
+
+
 def test_dividing_by_zero_leaves_no_nan_in_the_gradient():
     gradients = ms.grad(ops.DivNoNan(), (0, 1))(Tensor([1.0, 1.0]), Tensor([0.0, 2.0]))
     assert_agree(gradients, ([0, 0.5], [0, -0.25]))
+
+
+def test_the_gradient_of_betainc_is_the_density():
+    assert_agree(ms.grad(lambda x: ops.Betainc()(2, 3, x))(Tensor(0.5)), 12 * 0.5**3)
 
 
 def test_checks(mode):

@@ -60,7 +60,7 @@ class Methods(Handle):
     swapdims = ops.swapdims
     expand_dims = ops.expand_dims
     unsqueeze = ops.unsqueeze
-    expand_as = ops.expand_as
+    expand_as = renaming(ops.expand_as, x="other")
     unbind = ops.unbind
     vsplit = ops.vsplit
     hsplit = ops.hsplit
@@ -125,7 +125,7 @@ class Methods(Handle):
     div = divide = ops.div
     true_divide = ops.true_divide
     floor_divide = ops.floor_divide
-    remainder = ops.remainder
+    remainder = renaming(ops.remainder, divisor="other")
     fmod = ops.fmod
     neg = negative = ops.neg
     positive = ops.positive
@@ -217,18 +217,18 @@ class Methods(Handle):
     lcm = ops.lcm
     ldexp = ops.ldexp
     nextafter = ops.nextafter
-    # pending: real = ops.real
-    # pending: imag = ops.imag
-    # pending: conj = ops.conj
-    # pending: angle = ops.angle
-    # pending: isreal = ops.isreal
-    # pending: erfinv = ops.erfinv
-    # pending: lgamma = ops.lgamma
-    # pending: digamma = ops.digamma
-    # pending: mvlgamma = ops.mvlgamma
-    # pending: i0 = ops.i0
-    # pending: igamma = ops.igamma
-    # pending: igammac = ops.igammac
+    real = ops.real
+    imag = ops.imag
+    conj = ops.conj
+    angle = ops.angle
+    isreal = ops.isreal
+    erfinv = ops.erfinv
+    lgamma = ops.lgamma
+    digamma = ops.digamma
+    mvlgamma = ops.mvlgamma
+    i0 = ops.i0
+    igamma = ops.igamma
+    igammac = ops.igammac
 
     # Reductions
 
@@ -304,25 +304,26 @@ class Methods(Handle):
     addr = ops.addr
     addbmm = ops.addbmm
     baddbmm = ops.baddbmm
-    # pending: adjoint = ops.adjoint
-    # pending: inverse = ops.inverse
-    # pending: det = ops.det
-    # pending: logdet = ops.logdet
-    # pending: slogdet = ops.slogdet
-    # pending: matrix_determinant = ops.matrix_determinant
-    # pending: log_matrix_determinant = ops.log_matrix_determinant
-    # pending: matrix_power = ops.matrix_power
-    # pending: cholesky = ops.cholesky
-    # pending: cholesky_inverse = ops.cholesky_inverse
-    # pending: cholesky_solve = ops.cholesky_solve
-    # pending: lu_solve = ops.lu_solve
-    # pending: lstsq = ops.lstsq
-    # pending: eigvals = ops.eigvals
-    # pending: svd = ops.svd
-    # pending: geqrf = ops.geqrf
-    # pending: orgqr = ops.orgqr
-    # pending: ormqr = renaming(ops.ormqr, input2="tau", input3="other")
+    adjoint = ops.adjoint
+    inverse = ops.inverse
+    det = ops.det
+    logdet = ops.logdet
+    slogdet = ops.slogdet
+    matrix_determinant = ops.matrix_determinant
+    log_matrix_determinant = ops.log_matrix_determinant
+    matrix_power = ops.matrix_power
+    cholesky = ops.cholesky
+    cholesky_inverse = ops.cholesky_inverse
+    cholesky_solve = ops.cholesky_solve
+    lu_solve = ops.lu_solve
+    lstsq = ops.lstsq
+    eigvals = ops.eigvals
+    svd = ops.svd
+    geqrf = ops.geqrf
+    orgqr = ops.orgqr
+    ormqr = renaming(ops.ormqr, input2="tau", input3="other")
     qr = overloads.qr
+    triangular_solve = overloads.triangular_solve
 
     # Random numbers
 
@@ -330,8 +331,8 @@ class Methods(Handle):
     cauchy = overloads.cauchy
     log_normal = overloads.log_normal
     uniform = in_place.uniform
-    # pending: multinomial = ops.multinomial
-    # pending: random_categorical = ops.random_categorical
+    multinomial = ops.multinomial
+    random_categorical = ops.random_categorical
 
     # Writing in place
 
@@ -353,12 +354,12 @@ class Methods(Handle):
     mul_ = storing(mul)
     div_ = storing(div)
     floor_divide_ = storing(floor_divide)
-    remainder_ = storing(remainder)
+    remainder_ = storing(ops.remainder)
     exp_ = storing(exp)
     log_ = storing(log)
     floor_ = storing(floor)
     sign_ = storing(sign)
-    # pending: erfinv_ = storing(erfinv)
+    erfinv_ = storing(erfinv)
     addmm_ = storing(addmm)
     masked_fill_ = storing(masked_fill)
     masked_scatter_ = storing(masked_scatter)

@@ -207,7 +207,7 @@ class Tensor(Methods):
 
     device = property(lambda self: "CPU")
     init = None
-    has_init = False
+    has_init = is_meta = False
     """An initialiser is run at once, so none is ever waiting."""
     dim = ndimension = conversion.rank
     numel = nelement = conversion.numel
@@ -249,6 +249,11 @@ class Tensor(Methods):
     def tolist(self) -> Any:
         """Nested lists of Python numbers, or one number if there are no axes."""
         return array_of(self, "tolist").tolist()
+
+    @staticmethod
+    def convert_bytes_to_tensor(data: bytes, shape: Sequence[builtins.int], dtype: DType) -> Tensor:
+        """The inverse of `get_bytes`."""
+        return Tensor(np.frombuffer(data, dtype_of(dtype, "convert_bytes_to_tensor").numpy)).reshape(shape)
 
     def get_bytes(self) -> bytes:
         """The elements' bytes, in order."""
@@ -324,6 +329,20 @@ class Tensor(Methods):
     def set_const_arg(self, const_arg: builtins.bool = True) -> Self:
         """A hint for compilation, which is not needed."""
         return self
+
+    def pin_memory(self) -> Self:
+        """A hint for copying to a device, which is not needed."""
+        return self
+
+    def flush_from_cache(self) -> None:
+        """A tensor's memory is always up to date, so there is nothing to do."""
+
+    def is_pinned(self) -> builtins.bool:
+        return False
+
+    def is_shared(self) -> builtins.bool:
+        """Whether other processes see the tensor's memory, which they never do."""
+        return False
 
     @property
     def data(self) -> Tensor:
@@ -416,6 +435,10 @@ class Tensor(Methods):
             twin = core.alias(as_tensor(source, "set_"))
             self._data, self._view = twin._data, twin._view
         return self
+
+    def set_dtype(self, dtype: DType) -> DType:
+        """Convert the tensor itself, in new memory."""
+        return self.assign_value(self.to(dtype)).dtype
 
     def assign_value(self, value: Tensor) -> Self:
         """Take the values of another tensor: in place, or in new memory if its shape or dtype differs."""

@@ -3,7 +3,7 @@
 from mycena import ops
 from mycena.custom import registry
 from mycena.custom.kernels import kernel
-from mycena.custom.operators import Custom
+from mycena.custom.operators import Custom, PyFunc
 
 _FROM_REGISTRY = (
     "AkgAscendRegOp", "AkgCpuRegOp", "AkgGpuRegOp", "CustomRegOp", "DataType", "custom_info_register",
@@ -13,4 +13,4 @@ _FROM_REGISTRY = (
 
 def attach() -> None:
     vars(ops).update({name: getattr(registry, name) for name in _FROM_REGISTRY})
-    vars(ops).update(Custom=Custom, kernel=kernel, ms_kernel=kernel, ms_hybrid=kernel)
+    vars(ops).update(Custom=Custom, PyFunc=PyFunc, kernel=kernel, ms_kernel=kernel, ms_hybrid=kernel)

@@ -11,6 +11,7 @@ from mycena.autodiff.interventions import _with_bprop
 from mycena.common import modes
 from mycena.common.errors import bad_call
 from mycena.common.tensor import Tensor
+from mycena.common.trees import leaves
 from mycena.custom.foreign import NativeCall, NativeFunction, PythonCall
 from mycena.custom.kernels import Kernel
 from mycena.custom.registry import check_dtypes, registrations
@@ -123,3 +124,24 @@ class Custom(Primitive):
             dtypes = (x.dtype if isinstance(x, Tensor) else as_dtype(type(x)) for x in arguments)
             given = modes.call_user(given, *dtypes)
         return list(map(as_dtype, given if isinstance(given, tuple | list) else [given]))
+
+
+class PyFunc(Custom):
+    """`Custom` for a function of NumPy arrays, under an older signature. It runs at every call.
+
+    The inputs' dtypes and shapes are taken from the tensors given, so `in_types` and `in_shapes` are hints.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        in_types: Sequence[DType],
+        in_shapes: Sequence[Sequence[int]],
+        out_types: Sequence[DType],
+        out_shapes: Sequence[Sequence[int]],
+        stateful: bool = True,
+    ) -> None:
+        super().__init__(fn, list(out_shapes), list(out_types))
+
+    def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
+        return as_tuple(super().__call__(*leaves(arguments)))

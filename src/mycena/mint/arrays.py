@@ -16,13 +16,13 @@ __all__ = [
     "add", "allclose", "cat", "cdist", "chunk", "clone", "concat", "diag", "diff", "dot", "equal", "fix",
     "flatten", "gather", "index_add", "index_select", "item", "meshgrid", "narrow", "permute",
     "repeat_interleave", "scatter", "scatter_add", "select", "softmax", "split", "squeeze", "stack", "sub",
-    "transpose", "vdot", "where",
+    "transpose", "triangular_solve", "vdot", "where",
 ]  # fmt: skip
 
 add, sub, fix = elementwise.add_method, ops.subtract, ops.trunc
 allclose, repeat_interleave, select = overloads.allclose, overloads.repeat_interleave, overloads.slice_at
 gather, scatter, scatter_add = ops.gather_elements, overloads.scatter, overloads.add_along
-index_add, transpose = overloads.add_slices, ops.swapdims
+index_add, transpose, triangular_solve = overloads.add_slices, ops.swapdims, overloads.triangular_solve
 
 
 def clone(input: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: 
     return ops.diff(input, n, dim, prepend, append)
 
 
-def softmax(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+def softmax(input: Tensor, dim: int = -1, *, dtype: Any = None) -> Tensor:
     return ops.softmax(input, dim, dtype=dtype)
 
 

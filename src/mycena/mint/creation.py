@@ -111,7 +111,7 @@ def randint_like(
 def randperm(n: int, *, generator: Generator | None = None, dtype: Any = int64) -> Tensor:
     """The integers below `n` in random order."""
     with drawing_from(generator):
-        return ops.shuffle(ops.arange(n, dtype=dtype))
+        return ops.randperm(n, dtype=dtype)
 
 
 def normal(

@@ -9,9 +9,9 @@ from mycena import ops
 from mycena.common.tensor import Tensor
 from mycena.ops.reductions import Axis
 
-__all__ = ["matrix_norm", "norm", "qr", "vector_norm"]
+__all__ = ["inv", "matrix_norm", "norm", "qr", "vector_norm"]
 
-# pending: inv = ops.inverse
+inv = ops.inverse
 norm = ops.norm
 
 

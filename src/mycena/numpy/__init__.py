@@ -3,6 +3,7 @@
 from math import inf, nan, pi
 
 from mycena import aliases as _aliases
+from mycena.numpy import fft
 from mycena.numpy.algebra import *
 from mycena.numpy.calculus import *
 from mycena.numpy.conversion import *

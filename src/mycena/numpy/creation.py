@@ -231,12 +231,10 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> list[Tenso
     return [ops.swapaxes(grid, 0, 1) for grid in grids] if indexing == "xy" and len(xi) > 1 else grids
 
 
-def indices(dimensions: Sequence[int], dtype: Any = int32, sparse: bool = False) -> Any:
+def indices(dimensions: Sequence[int], dtype: Any = int32, sparse: bool = False) -> list[Tensor]:
     """For each axis of a grid, every element's position along it."""
     lines = [arange(extent, dtype=dtype) for extent in sizes(dimensions, "indices", "dimensions")]
-    if sparse:
-        return _crossed(lines)
-    return ops.stack(meshgrid(*lines, indexing="ij")) if lines else zeros(0, dtype)
+    return meshgrid(*lines, sparse=sparse, indexing="ij")
 
 
 def ix_(*args: Any) -> tuple[Tensor, ...]:

@@ -78,9 +78,9 @@ def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: 
         message = f"{len(conditions)} conditions need as many functions or one more, but got {len(funclist)}."
         raise bad_call(ValueError, "piecewise", message)
     pieces = [modes.call_user(each, x, *args, **kw) if callable(each) else each for each in funclist]
-    result = asarray(pieces.pop() if len(pieces) > len(conditions) else 0, x.dtype)
+    *pieces, result = promoted(*pieces, *[False] * (len(pieces) == len(conditions)))
     for condition, piece in zip(conditions, pieces):
-        result = where(condition, asarray(piece, x.dtype), result)
+        result = where(condition, piece, result)
     return result
 
 

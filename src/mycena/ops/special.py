@@ -179,7 +179,7 @@ def _from_scipy(name: str, slope: Callable[..., Tensor]) -> Definition:
     @definition.selective_gradient
     def _(g: Tensor, out: Tensor, *operands: Tensor, needed: Sequence[bool]) -> tuple[Tensor | None, ...]:
         if any(needed[:-1]):
-            raise bad_call(NotImplementedError, name, "only the second argument has a gradient.")
+            raise bad_call(NotImplementedError, name, "only the last argument has a gradient.")
         return *[None] * (len(operands) - 1), g * slope(out, *floating(*operands))
 
     return definition
@@ -246,3 +246,16 @@ def igammac(input: Any, other: Any) -> Tensor:
 def zeta(input: Any, other: Any) -> Tensor:
     """Hurwitz's function: the sum of `(k + other) ** -input` over `k` from zero."""
     return _zeta(input, other)
+
+
+def _beta_density(out: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Tensor:
+    kernel = elementwise.xlogy(a - 1, x) + elementwise.xlogy(b - 1, 1 - x)
+    return core.exp(kernel + _lgamma(a + b) - _lgamma(a) - _lgamma(b))
+
+
+_betainc = _from_scipy("betainc", _beta_density)
+
+
+def betainc(a: Any, b: Any, x: Any) -> Tensor:
+    """The share of the beta distribution with shapes `a` and `b` that lies below `x`."""
+    return _betainc(a, b, x)

@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "ACos", "Abs", "AccumulateNV2", "Acosh", "Add", "AddN", "Addcdiv", "Addcmul", "ApproximateEqual", "Asin",
-    "Asinh", "Atan", "Atan2", "Atanh", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Ceil", "CompareAndBitpack",
-    "Cos", "Cosh", "Div", "DivNoNan", "Equal", "Erf", "Erfc", "Exp", "Expm1", "Floor", "FloorDiv", "FloorMod",
-    "Fmax", "Fmin", "Gcd", "Greater", "GreaterEqual", "Heaviside", "Hypot", "Inv", "Invert", "IsClose",
-    "IsFinite", "IsInf", "IsNan", "Lcm", "LeftShift", "Lerp", "LerpScalar", "Less", "LessEqual", "Log",
-    "Log1p", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "Logit", "Maximum", "Minimum", "Mod",
-    "Mul", "MulNoNan", "NanToNum", "Neg", "NextAfter", "NotEqual", "PopulationCount", "Pow", "RealDiv",
-    "Reciprocal", "RightShift", "Rint", "Round", "Rsqrt", "Select", "Sign", "Sin", "Sinc", "Sinh", "Sqrt",
-    "Square", "SquaredDifference", "Sub", "Tan", "Tanh", "TensorAdd", "Trunc", "TruncateDiv", "TruncateMod",
-    "Xdivy", "Xlogy",
+    "ACos", "Abs", "AccumulateNV2", "Acosh", "Add", "AddN", "Addcdiv", "Addcmul", "Angle", "ApproximateEqual",
+    "Asin", "Asinh", "Atan", "Atan2", "Atanh", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Ceil",
+    "CompareAndBitpack", "Complex", "ComplexAbs", "Conj", "Cos", "Cosh", "Div", "DivNoNan", "Equal", "Erf",
+    "Erfc", "Exp", "Expm1", "Floor", "FloorDiv", "FloorMod", "Fmax", "Fmin", "Gcd", "Greater", "GreaterEqual",
+    "Heaviside", "Hypot", "Imag", "Inv", "Invert", "IsClose", "IsFinite", "IsInf", "IsNan", "Lcm",
+    "LeftShift", "Lerp", "LerpScalar", "Less", "LessEqual", "Log", "Log1p", "LogicalAnd", "LogicalNot",
+    "LogicalOr", "LogicalXor", "Logit", "Maximum", "Minimum", "Mod", "Mul", "MulNoNan", "NanToNum", "Neg",
+    "NextAfter", "NotEqual", "Polar", "PopulationCount", "Pow", "Real", "RealDiv", "Reciprocal", "RightShift",
+    "Rint", "Round", "Rsqrt", "Select", "Sign", "Sin", "Sinc", "Sinh", "Sqrt", "Square", "SquaredDifference",
+    "Sub", "Tan", "Tanh", "TensorAdd", "Trunc", "TruncateDiv", "TruncateMod", "Xdivy", "Xlogy",
 ]  # fmt: skip
 
 
@@ -427,6 +427,33 @@ AccumulateNV2 = AddN
 
 
 LerpScalar = Lerp
+
+
+class Angle(Primitive):
+    __call__ = staticmethod(elementwise.angle)
+
+
+class Complex(Primitive):
+    __call__ = staticmethod(elementwise.complex_)
+
+
+class Conj(Primitive):
+    __call__ = staticmethod(elementwise.conj)
+
+
+class Imag(Primitive):
+    __call__ = staticmethod(elementwise.imag)
+
+
+class Polar(Primitive):
+    __call__ = staticmethod(elementwise.polar)
+
+
+class Real(Primitive):
+    __call__ = staticmethod(elementwise.real)
+
+
+ComplexAbs = Abs
 
 
 # Names from MindSpore 1

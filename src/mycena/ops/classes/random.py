@@ -3,15 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from mycena.ops import elementwise, random
+from mycena.common.dispatch import as_tensor
+from mycena.ir import dtypes
+from mycena.ops import (
+    conversion,
+    creation,
+    distributions,
+    elementwise,
+    indexing,
+    joining,
+    random,
+    reductions,
+    special,
+)
 from mycena.ops.classes.base import Primitive
+from mycena.ops.control import checked
+from mycena.ops.parsing import sizes
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
-__all__ = ["Dropout", "StandardNormal", "UniformReal"]
+__all__ = [
+    "Bernoulli", "Cauchy", "ComputeAccidentalHits", "Dropout", "Gamma", "LogNormalReverse",
+    "LogUniformCandidateSampler", "Multinomial", "MultinomialWithReplacement", "NonDeterministicInts",
+    "ParameterizedTruncatedNormal", "Poisson", "RandomCategorical", "RandomGamma", "RandomPoisson",
+    "RandomShuffle", "Randperm", "RandpermV2", "StandardLaplace", "StandardNormal", "TruncatedNormal",
+    "UniformCandidateSampler", "UniformInt", "UniformReal",
+]  # fmt: skip
 
 
 def _joint_seed(first: int, second: int) -> int | None:
@@ -19,20 +39,22 @@ def _joint_seed(first: int, second: int) -> int | None:
     return (first * 0x9E3779B1 + second) % 2**32 if first or second else None
 
 
-class StandardNormal(Primitive):
+class _Seeded(Primitive):
     def __init__(self, seed: int = 0, seed2: int = 0) -> None:
         self._configure(seed=seed, seed2=seed2)
 
+    def _stream(self) -> int | None:
+        return _joint_seed(self.seed, self.seed2)
+
+
+class StandardNormal(_Seeded):
     def __call__(self, shape: Sequence[int]) -> Tensor:
-        return random.randn(shape, seed=_joint_seed(self.seed, self.seed2))
+        return random.randn(shape, seed=self._stream())
 
 
-class UniformReal(Primitive):
-    def __init__(self, seed: int = 0, seed2: int = 0) -> None:
-        self._configure(seed=seed, seed2=seed2)
-
+class UniformReal(_Seeded):
     def __call__(self, shape: Sequence[int]) -> Tensor:
-        return random.rand(shape, seed=_joint_seed(self.seed, self.seed2))
+        return random.rand(shape, seed=self._stream())
 
 
 class Dropout(Primitive):
@@ -46,3 +68,213 @@ class Dropout(Primitive):
             raise self._refusal(f"'keep_prob' must be above 0 and at most 1, but got {self.keep_prob}.")
         mask = random.bernoulli(x, self.keep_prob, _joint_seed(self.Seed0, self.Seed1))
         return elementwise.where(mask != 0, x / self.keep_prob, 0), mask
+
+
+class UniformInt(_Seeded):
+    def __call__(self, shape: Sequence[int], minval: Tensor, maxval: Tensor) -> Tensor:
+        return random.uniform(shape, minval, maxval, self._stream(), dtypes.int32)
+
+
+class StandardLaplace(_Seeded):
+    def __call__(self, shape: Sequence[int]) -> Tensor:
+        return distributions.standard_laplace(shape, self._stream())
+
+
+class Gamma(_Seeded):
+    def __call__(self, shape: Sequence[int], alpha: Tensor, beta: Tensor) -> Tensor:
+        return distributions.gamma(shape, alpha, beta, self._stream())
+
+
+class RandomGamma(_Seeded):
+    def __call__(self, shape: Any, alpha: Tensor) -> Tensor:
+        return distributions.random_gamma(shape, alpha, self._stream())
+
+
+class Poisson(_Seeded):
+    def __call__(self, shape: Sequence[int], mean: Tensor) -> Tensor:
+        return distributions.poisson(shape, mean, self._stream())
+
+
+class RandomPoisson(_Seeded):
+    def __init__(self, seed: int = 0, seed2: int = 0, dtype: dtypes.DType = dtypes.int64) -> None:
+        self._configure(seed=seed, seed2=seed2, dtype=dtype)
+
+    def __call__(self, shape: Any, rate: Tensor) -> Tensor:
+        return distributions.random_poisson(shape, rate, self._stream(), self.dtype)
+
+
+class RandomShuffle(_Seeded):
+    def __call__(self, x: Tensor) -> Tensor:
+        return distributions.shuffle(x, self._stream())
+
+
+class Multinomial(_Seeded):
+    def __init__(self, seed: int = 0, seed2: int = 0, dtype: dtypes.DType = dtypes.int32) -> None:
+        self._configure(seed=seed, seed2=seed2, dtype=dtype)
+
+    def __call__(self, x: Tensor, num_samples: int) -> Tensor:
+        return distributions.choices(self.name, x, num_samples, True, self._stream(), self.dtype)
+
+
+class MultinomialWithReplacement(Primitive):
+    def __init__(self, numsamples: int, replacement: bool = False) -> None:
+        self._configure(numsamples=numsamples, replacement=replacement)
+
+    def __call__(self, x: Tensor, seed: Any, offset: Any) -> Tensor:
+        return distributions.multinomial_with_replacement(x, seed, offset, self.numsamples, self.replacement)
+
+
+class RandomCategorical(Primitive):
+    def __init__(self, dtype: dtypes.DType = dtypes.int64) -> None:
+        self._configure(dtype=dtype)
+
+    def __call__(self, logits: Tensor, num_sample: int, seed: int) -> Tensor:
+        return distributions.random_categorical(logits, num_sample, seed, self.dtype)
+
+
+class Bernoulli(Primitive):
+    def __init__(self, seed: int = -1, offset: int = 0) -> None:
+        self._configure(seed=seed, offset=offset)
+
+    def __call__(self, x: Tensor, p: Any = 0.5) -> Tensor:
+        return random.bernoulli(x, p, _joint_seed(self.seed + 1, self.offset))
+
+
+class Cauchy(Primitive):
+    def __init__(self, size: Sequence[int], median: float = 0.0, sigma: float = 1.0) -> None:
+        self._configure(size=size, median=median, sigma=sigma)
+
+    def __call__(self) -> Tensor:
+        return creation.zeros(self.size).cauchy(self.median, self.sigma)
+
+
+class LogNormalReverse(Primitive):
+    def __init__(self, mean: float = 1.0, std: float = 2.0) -> None:
+        self._configure(mean=mean, std=std)
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return as_tensor(input, self.name).log_normal(self.mean, self.std)
+
+
+class NonDeterministicInts(Primitive):
+    """Integers from the whole range of the dtype."""
+
+    def __init__(self, dtype: dtypes.DType = dtypes.int64) -> None:
+        self._configure(dtype=dtype)
+
+    def __call__(self, shape: Any) -> Tensor:
+        return conversion.cast(random.randint(-(2**63), 2**63 - 1, shape), self.dtype)
+
+
+class Randperm(Primitive):
+    """A permutation of the integers below `n`, filled up to `max_length` with `pad`."""
+
+    def __init__(self, max_length: int = 1, pad: int = -1, dtype: dtypes.DType = dtypes.int32) -> None:
+        self._configure(max_length=max_length, pad=pad, dtype=dtype)
+
+    def __call__(self, n: Tensor) -> Tensor:
+        order = distributions.randperm(n, dtype=self.dtype)
+        if order.size > self.max_length:
+            raise self._refusal(f"'n' must be at most 'max_length', {self.max_length}, but is {order.size}.")
+        return joining.pad(order, (0, self.max_length - order.size), value=self.pad)
+
+
+class RandpermV2(Primitive):
+    def __init__(self, seed: int = 0, offset: int = 0, dtype: dtypes.DType = dtypes.int64) -> None:
+        self._configure(seed=seed, offset=offset, dtype=dtype)
+
+    def __call__(self, n: Any) -> Tensor:
+        return distributions.randperm(n, self.seed, self.offset, self.dtype)
+
+
+def _truncated_normal(name: str, shape: Any, low: Any, high: Any, seed: int | None) -> Tensor:
+    """Standard normal numbers between bounds, in float64, by inverting the distribution function."""
+    low, high = (conversion.cast(bound, dtypes.float64) for bound in (low, high))
+    start, end = (elementwise.erf(bound * 0.5**0.5) for bound in (low, high))
+    message = "the bounds must be in order, and must not lie far out in one tail."
+    end = checked(end, ~reductions.all(end - start > 1e-9), ValueError, name, message)
+    shares = random.uniform(shape, start, end, seed, dtypes.float64)
+    return elementwise.clamp(special.erfinv(shares) * 2**0.5, low, high)
+
+
+class TruncatedNormal(_Seeded):
+    """Standard normal numbers from -2 to 2."""
+
+    def __init__(self, dtype: dtypes.DType = dtypes.float32, seed: int = 0, seed2: int = 0) -> None:
+        self._configure(dtype=dtype, seed=seed, seed2=seed2)
+
+    def __call__(self, shape: Any) -> Tensor:
+        return conversion.cast(_truncated_normal(self.name, shape, -2, 2, self._stream()), self.dtype)
+
+
+class ParameterizedTruncatedNormal(_Seeded):
+    """Normal numbers between bounds. Each parameter is one number, or one for each item of a batch."""
+
+    def __call__(self, shape: Any, mean: Tensor, stdevs: Tensor, min: Tensor, max: Tensor) -> Tensor:
+        extents = sizes(shape, self.name, "shape")
+        mean, stdevs, min, max = (x.reshape(-1, *[1] * (len(extents) - 1)) for x in (mean, stdevs, min, max))
+        standard = _truncated_normal(
+            self.name, extents, (min - mean) / stdevs, (max - mean) / stdevs, self._stream()
+        )
+        return elementwise.clamp(conversion.cast(mean + stdevs * standard, mean.dtype), min, max)
+
+
+class UniformCandidateSampler(Primitive):
+    def __init__(
+        self,
+        num_true: int,
+        num_sampled: int,
+        unique: bool,
+        range_max: int,
+        seed: int = 0,
+        remove_accidental_hits: bool = False,
+    ) -> None:
+        self._configure(
+            num_true=num_true,
+            num_sampled=num_sampled,
+            unique=unique,
+            range_max=range_max,
+            seed=seed,
+            remove_accidental_hits=remove_accidental_hits,
+        )
+
+    def __call__(self, true_classes: Tensor) -> tuple[Tensor, ...]:
+        return distributions.uniform_candidate_sampler(
+            true_classes,
+            self.num_true,
+            self.num_sampled,
+            self.unique,
+            self.range_max,
+            self.seed,
+            self.remove_accidental_hits,
+        )
+
+
+class LogUniformCandidateSampler(Primitive):
+    def __init__(
+        self, num_true: int = 1, num_sampled: int = 5, unique: bool = True, range_max: int = 5, seed: int = 0
+    ) -> None:
+        self._configure(
+            num_true=num_true, num_sampled=num_sampled, unique=unique, range_max=range_max, seed=seed
+        )
+
+    def __call__(self, true_classes: Tensor) -> tuple[Tensor, ...]:
+        return distributions.log_uniform_candidate_sampler(
+            true_classes, self.num_true, self.num_sampled, self.unique, self.range_max, self.seed
+        )
+
+
+class ComputeAccidentalHits(Primitive):
+    """Where a sampled class is a true one: the rows, the candidates' positions, and the least float32."""
+
+    def __init__(self, num_true: int = 1) -> None:
+        self._configure(num_true=num_true)
+
+    def __call__(self, true_classes: Tensor, sampled_candidates: Tensor) -> tuple[Tensor, ...]:
+        if as_tensor(true_classes, self.name).shape[1:] != (self.num_true,):
+            raise self._refusal(
+                f"each row must hold {self.num_true} classes, but the shape is {true_classes.shape}."
+            )
+        rows, _, positions = indexing.nonzero(true_classes[..., None] == sampled_candidates, as_tuple=True)
+        weights = creation.full(rows.shape, float(dtypes.float32.float_info.min))
+        return rows.to(true_classes.dtype), positions.to(true_classes.dtype), weights

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mycena.common.dispatch import as_tensor
-from mycena.ops import arrangements, core, indexing, joining, shapes
+from mycena.ops import arrangements, core, elementwise, indexing, joining, shapes
 from mycena.ops.classes.base import Primitive
 from mycena.ops.parsing import axis_of, integers, sizes
 from mycena.ops.reductions import Axis
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "BroadcastTo", "Concat", "Diag", "Expand", "ExpandDims", "Flatten", "InvertPermutation", "Meshgrid",
-    "Pack", "Pad", "ParallelConcat", "Reshape", "ReverseSequence", "ReverseV2", "Roll", "Split", "SplitV",
-    "Squeeze", "Stack", "Tile", "Transpose", "TransposeExtView", "TransposeView", "Unpack", "UnravelIndex",
-    "Unstack",
+    "BroadcastTo", "Concat", "ConjugateTranspose", "Diag", "Expand", "ExpandDims", "Flatten",
+    "InvertPermutation", "Meshgrid", "Pack", "Pad", "ParallelConcat", "Reshape", "ReverseSequence",
+    "ReverseV2", "Roll", "Split", "SplitV", "Squeeze", "Stack", "Tile", "Transpose", "TransposeExtView",
+    "TransposeView", "Unpack", "UnravelIndex", "Unstack",
 ]  # fmt: skip
 
 
@@ -202,6 +202,11 @@ class UnravelIndex(Primitive):
         flat = core.check_index(indices, limit=math.prod(extents), negative=False, operator=self.name)
         rows = [flat // math.prod(extents[axis + 1 :]) % extent for axis, extent in enumerate(extents)]
         return core.converted(joining.stack(rows), indices.dtype)
+
+
+class ConjugateTranspose(Primitive):
+    def __call__(self, x: Tensor, perm: Sequence[int]) -> Tensor:
+        return elementwise.conj(shapes.transpose(x, perm))
 
 
 # Names from MindSpore 1
