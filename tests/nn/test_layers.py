@@ -173,7 +173,7 @@ def test_default_weights():
         (lambda: nn.Dense(2, 2)(normal(1, 2)), TypeError, "must be a Tensor"),
         (lambda: nn.Conv2d(2, 2, 3, padding=1), ValueError, "pad_mode='pad'"),
         (lambda: nn.Conv2d(3, 2, 3, group=2), ValueError, "must divide"),
-        (lambda: nn.Conv2d(2, 2, 3, data_format="NHWC"), ValueError, "data_format"),
+        (lambda: nn.Conv2d(2, 2, 3, data_format="HWCN"), ValueError, "data_format"),
         (lambda: nn.Conv1d(2, 2, (3, 3)), ValueError, "kernel_size"),
         (lambda: nn.Conv1d(2, 2, 1)(Tensor(normal(2, 2))), ValueError, "batch, channels, length"),
         (lambda: nn.MaxPool2d(2, 0), ValueError, "stride"),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from mycena.common.dispatch import Composite, Definition, as_tensor, composite
 from mycena.common.errors import bad_call
-from mycena.ops import core
+from mycena.ops import core, random
 from mycena.ops.core import converted, like, masked
 from mycena.ops.elementwise import clamp
 from mycena.ops.elementwise.lifting import lifted, smooth
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "celu", "elu", "fast_gelu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
-    "leaky_relu", "logsigmoid", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu", "softplus",
-    "softshrink", "softsign", "tanhshrink", "threshold",
+    "leaky_relu", "logsigmoid", "mish", "prelu", "relu", "relu6", "rrelu", "selu", "sigmoid", "silu",
+    "soft_shrink", "softplus", "softshrink", "softsign", "swiglu", "tanhshrink", "threshold",
 ]  # fmt: skip
 
 _SATURATED = 1000.0
@@ -91,6 +91,15 @@ def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
 def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:
     """`input` where it is positive, and `alpha * input` elsewhere."""
     return _leaky_relu(as_tensor(input, "leaky_relu"), alpha)
+
+
+def rrelu(input: Tensor, lower: float = 0.125, upper: float = 1 / 3) -> Tensor:
+    """`leaky_relu` with a slope drawn for each element, uniformly from `lower` to `upper`."""
+    if _number("rrelu", "lower", lower) > _number("rrelu", "upper", upper):
+        raise bad_call(
+            ValueError, "rrelu", f"'lower' must not exceed 'upper', but they are {lower} and {upper}."
+        )
+    return _leaky_relu(input, random.uniform(as_tensor(input, "rrelu").shape, lower, upper))
 
 
 @composite
@@ -166,6 +175,9 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     if _number("softshrink", "lambd", lambd) < 0:
         raise bad_call(ValueError, "softshrink", f"'lambd' must not be negative, but got {lambd}.")
     return _shrink(input, lambd, soft=True)
+
+
+soft_shrink = softshrink
 
 
 # Exponential
@@ -344,13 +356,19 @@ def mish(x: Tensor) -> Tensor:
 
 @composite
 @widening
-def _glu(x: Tensor, *, axis: int) -> Tensor:
+def _glu(x: Tensor, *, axis: int, swish: bool = False) -> Tensor:
     if x.shape[axis] % 2 != 0:
         raise ValueError(f"axis {axis} must have an even extent, but the shape is {x.shape}.")
     half = x.shape[axis] // 2
-    return core.narrow(x, axis, 0, half) * core.sigmoid(core.narrow(x, axis, half, half))
+    first, second = core.narrow(x, axis, 0, half), core.narrow(x, axis, half, half)
+    return _silu(first) * second if swish else first * core.sigmoid(second)
 
 
 def glu(x: Tensor, axis: int = -1) -> Tensor:
     """The first half of `axis` times the sigmoid of the second half."""
     return _glu(x, axis=axis_of(axis, as_tensor(x, "glu").ndim, "glu"))
+
+
+def swiglu(input: Tensor, dim: int = -1) -> Tensor:
+    """The `silu` of the first half of axis `dim` times the second half."""
+    return _glu(input, axis=axis_of(dim, as_tensor(input, "swiglu").ndim, "swiglu"), swish=True)

@@ -16,7 +16,7 @@ from mycena.common.data import Handle
 from mycena.common.dispatch import Definition, composite
 from mycena.common.trees import map_leaves
 from mycena.ir.dtypes import DType, int64, widened
-from mycena.ir.extents import Shape
+from mycena.ir.extents import Extent, Shape
 from mycena.ir.graph import Operator
 from mycena.primitives import effects, elementwise, indexing, movement, reduction
 
@@ -82,7 +82,7 @@ cast = _with_rule(elementwise.cast, lambda g, out, x, *, dtype: g)
 bitcast = _flat(elementwise.bitcast)
 
 
-def like(x: Tensor, number: float) -> Tensor:
+def like(x: Tensor, number: float | Extent) -> Tensor:
     """A scalar of the dtype of `x`."""
     return full(value=number, dtype=x.dtype, shape=())
 

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "diag", "diagonal", "embedding", "gather", "gather_d", "gather_elements", "gather_nd", "index_select",
-    "masked_fill", "masked_select", "nonzero", "one_hot", "take", "tril", "triu",
+    "diag", "diagonal", "gather", "gather_d", "gather_elements", "gather_nd", "index_select", "masked_fill",
+    "masked_select", "nonzero", "one_hot", "take", "tril", "triu",
 ]  # fmt: skip
 
 
@@ -176,40 +176,6 @@ def gather_elements(input: Tensor, dim: int, index: Tensor) -> Tensor:
 def gather_d(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """Another name for `gather_elements`."""
     return gather_elements(x, dim, index)
-
-
-@composite
-def _embedding(indices: Tensor, weight: Tensor, *, padding: int | None) -> Tensor:
-    rows = taken(weight, [indices], [0], 0, "embedding", negative=False)
-    if padding is None:
-        return rows
-    frozen = core.reshape(core.converted(indices, int64) == padding, (*indices.shape, 1))
-    return core.select(frozen, core.stop_gradient(rows), rows)
-
-
-def embedding(
-    input: Tensor,
-    weight: Tensor,
-    padding_idx: int | None = None,
-    max_norm: float | None = None,
-    norm_type: float = 2.0,
-    scale_grad_by_freq: bool = False,
-) -> Tensor:
-    """The rows of `weight` that `input` numbers from zero. Row `padding_idx` receives no gradient."""
-    if max_norm is not None or scale_grad_by_freq:
-        raise bad_call(
-            NotImplementedError, "embedding", "'max_norm' and 'scale_grad_by_freq' are unsupported."
-        )
-    if as_tensor(weight, "embedding").ndim != 2:
-        raise bad_call(
-            ValueError, "embedding", f"'weight' must be a matrix, but its shape is {weight.shape}."
-        )
-    if padding_idx is not None:
-        padding_idx, rows = integer(padding_idx, "embedding", "padding_idx"), int(weight.shape[0])
-        if not -rows <= padding_idx < rows:
-            raise bad_call(ValueError, "embedding", f"'padding_idx' {padding_idx} is not one of {rows} rows.")
-        padding_idx %= rows
-    return _embedding(input, weight, padding=padding_idx)
 
 
 @composite

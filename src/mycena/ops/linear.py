@@ -15,7 +15,7 @@ from mycena.primitives.elementwise import broadcast_shapes
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
-__all__ = ["bias_add", "bmm", "dense", "matmul", "mm"]
+__all__ = ["bias_add", "bidense", "bmm", "dense", "matmul", "mm"]
 
 
 def widened_operands(*operands: Tensor) -> list[Tensor]:
@@ -87,6 +87,24 @@ def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape (outputs, inputs)."""
     operands = (input, weight) if bias is None else (input, weight, bias)
     return _dense(*(as_tensor(operand, "dense") for operand in operands))
+
+
+@composite
+def _bidense(first: Tensor, second: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
+    fits = first.shape[:-1] == second.shape[:-1] and weight.shape[1:] == first.shape[-1:] + second.shape[-1:]
+    message = "inputs of shapes {} and {} do not fit a weight of shape {}."
+    require(fits and weight.ndim == 3, message, first.shape, second.shape, weight.shape)
+    for offset in bias:
+        require(offset.shape == weight.shape[:1], "the bias must have shape {}.", weight.shape[:1])
+    left, right, weight, *offsets = widened_operands(first, second, weight, *bias)
+    result = contracted(contracted(right, weight), left, left.ndim - 1)
+    return core.converted(result + offsets[0] if offsets else result, first.dtype)
+
+
+def bidense(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, along the inputs' last axes."""
+    operands = (input1, input2, weight, bias)[: 3 if bias is None else 4]
+    return _bidense(*(as_tensor(operand, "bidense") for operand in operands))
 
 
 def along_channels(vector: Tensor, x: Tensor, role: str) -> Tensor:

@@ -170,19 +170,29 @@ def batch_norm(
     `momentum` weights the new value, and the running variance takes the unbiased estimate.
     """
     x, running = as_tensor(input_x, "batch_norm"), (running_mean, running_var)
-    scale, shift = _affine(weight, bias, "batch_norm")
-    if not training:
-        return _batch_norm_inference(
-            x, *(as_tensor(each, "batch_norm") for each in running), scale, shift, epsilon=float(eps)
-        )
-    result, mean, variance = _batch_norm(x, scale, shift, epsilon=float(eps))
-    if running_mean is not None or running_var is not None:
+    if training:
+        return normalize_batch(x, running, weight, bias, momentum, eps)[0]
+    statistics = (as_tensor(each, "batch_norm") for each in running)
+    return _batch_norm_inference(x, *statistics, *_affine(weight, bias, "batch_norm"), epsilon=float(eps))
+
+
+def normalize_batch(
+    x: Tensor, running: tuple[Any, Any], weight: Tensor | None, bias: Tensor | None, momentum: Any, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`batch_norm` in training, with the batch's mean and variance."""
+    result, mean, variance = _batch_norm(x, *_affine(weight, bias, "batch_norm"), epsilon=float(eps))
+    move_statistics(running, mean, variance, momentum, product(x.shape[:1] + x.shape[2:]))
+    return result, mean, variance
+
+
+def move_statistics(
+    running: tuple[Any, Any], mean: Tensor, variance: Tensor, momentum: Any, count: Any
+) -> None:
+    """Moves a running mean and variance, unless both are None, towards those of `count` elements."""
+    if running[0] is not None or running[1] is not None:
         olds = [as_tensor(each, "batch_norm") for each in running]
-        for old, new in zip(
-            olds, _running_statistics(*olds, mean, variance, momentum, product(x.shape[:1] + x.shape[2:]))
-        ):
+        for old, new in zip(olds, _running_statistics(*olds, mean, variance, momentum, count)):
             overwrite(old, new, "batch_norm")
-    return result
 
 
 @composite

@@ -9,13 +9,17 @@ from mycena.common.errors import bad_call
 from mycena.ir.dtypes import int32, int64, widened
 from mycena.ir.extents import Shape, ceiling_divide, product
 from mycena.ops import core
+from mycena.ops.parsing import integers
 from mycena.ops.windowing import Geometry, Padding, geometry, padded, per_axis
 from mycena.primitives.base import require
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
-__all__ = ["adaptive_avg_pool2d", "avg_pool2d", "max_pool2d"]
+__all__ = [
+    "avg_pool1d", "avg_pool2d", "avg_pool3d", "lp_pool1d", "lp_pool2d", "max_pool2d", "max_pool3d",
+    "max_unpool1d", "max_unpool2d", "max_unpool3d",
+]  # fmt: skip
 
 
 def _paddings(x: Tensor, sizes: Shape, layout: Geometry, ceil_mode: bool) -> tuple[Padding, Padding]:
@@ -119,39 +123,37 @@ def _avg_pool(
     return core.converted(_without_window_axes(totals / count, rank), x.dtype)
 
 
-def pool2d(
+def pool(
     x: Tensor,
+    rank: int,
     kind: str,
     kernel_size: Any,
     stride: Any,
-    pad_mode: str,
-    padding: Any,
+    pad_mode: str = "pad",
+    padding: Any = 0,
+    *,
     dilation: Any = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     return_indices: bool = False,
-    operator: str = "pool2d",
+    operator: str,
 ) -> Any:
-    """Either `kind` of pooling, "max" or "avg". Averages never count the padding of `pad_mode="same"`."""
+    """Either `kind` of pooling, "max" or "avg", over the last `rank` axes.
+
+    A stride of None is the window's size. Only over three axes can averages count "same" padding.
+    """
     x = as_tensor(x, operator)
-    sizes = per_axis(kernel_size, 2, "kernel_size", operator)
-    layout = geometry(2, stride, dilation, pad_mode, padding, operator)
-    shared = {
-        "sizes": sizes,
-        "layout": layout,
-        "ceil_mode": bool(ceil_mode),
-    }
+    sizes = per_axis(kernel_size, rank, "kernel_size", operator)
+    layout = geometry(rank, sizes if stride is None else stride, dilation, pad_mode, padding, operator)
+    shared = {"sizes": sizes, "layout": layout, "ceil_mode": bool(ceil_mode)}
     if kind == "max":
         largest = _max_pool(x, **shared)
         return (largest, _max_pool_indices(x, largest, **shared)) if return_indices else largest
     if divisor_override is not None and (type(divisor_override) is not int or divisor_override < 0):
-        raise bad_call(
-            ValueError,
-            operator,
-            f"'divisor_override' must be an int from 0 up, but got {divisor_override!r}.",
-        )
-    count_padding = bool(count_include_pad) and layout.padding is not None
+        message = f"'divisor_override' must be an int from 0 up, but got {divisor_override!r}."
+        raise bad_call(ValueError, operator, message)
+    count_padding = bool(count_include_pad) and (layout.padding is not None or rank == 3)
     return _avg_pool(x, **shared, count_padding=count_padding, divisor=divisor_override)
 
 
@@ -168,19 +170,41 @@ def max_pool2d(
 
     The stride defaults to the window's size. Among equal maxima the first gets the gradient.
     """
-    stride = kernel_size if stride is None else stride
-    return pool2d(
-        x,
-        "max",
-        kernel_size,
-        stride,
-        "pad",
-        padding,
-        dilation,
-        ceil_mode,
-        return_indices=return_indices,
-        operator="max_pool2d",
-    )
+    options = {"dilation": dilation, "ceil_mode": ceil_mode, "return_indices": return_indices}
+    return pool(x, 2, "max", kernel_size, stride, "pad", padding, **options, operator="max_pool2d")
+
+
+def max_pool3d(
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """As `max_pool2d`, over the last three axes. The last two arguments come in the other order."""
+    options = {"dilation": dilation, "ceil_mode": ceil_mode, "return_indices": return_indices}
+    return pool(x, 3, "max", kernel_size, stride, "pad", padding, **options, operator="max_pool3d")
+
+
+def _average(
+    x: Tensor, rank: int, size: Any, stride: Any, padding: Any, ceil_mode: bool, counted: bool, divisor: Any
+) -> Tensor:
+    options = {"ceil_mode": ceil_mode, "count_include_pad": counted, "divisor_override": divisor}
+    return pool(x, rank, "avg", size, stride, "pad", padding, **options, operator=f"avg_pool{rank}d")
+
+
+def avg_pool1d(
+    input_x: Tensor,
+    kernel_size: Any = 1,
+    stride: Any = 1,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """The mean of each window along the last axis."""
+    return _average(input_x, 1, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
 
 
 def avg_pool2d(
@@ -190,58 +214,121 @@ def avg_pool2d(
     padding: Any = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    divisor_override: int = 0,
+    divisor_override: int | None = 0,
 ) -> Tensor:
     """The mean of each window, or its sum over `divisor_override` if that is not zero."""
-    return pool2d(
-        input_x,
-        "avg",
-        kernel_size,
-        stride,
-        "pad",
-        padding,
-        1,
-        ceil_mode,
-        count_include_pad,
-        divisor_override,
-        operator="avg_pool2d",
-    )
+    return _average(input_x, 2, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
-def _bin_means(x: Tensor, bins: Any) -> Tensor:
-    """Means over `bins` ranges of the last axis, which overlap where they do not divide it."""
-    extent = x.shape[-1]
-    if extent % bins == 0:
-        grouped = core.reshape(x, (*x.shape[:-1], bins, extent // bins))
-        return _without_window_axes(_over_windows(grouped, 1, "add"), 1) / (extent // bins)
-    numbers = core.reshape(core.iota(count=bins, dtype=int64), (bins, 1))
-    first, end = numbers * extent // bins, ((numbers + 1) * extent + bins - 1) // bins
-    places = first + core.iota(count=extent // bins + 2, dtype=int64)
-    inside = places < end
-    positions = core.reshape(core.masked(places, inside), (*[1] * (x.ndim - 1), *places.shape))
-    members = core.gather(core.reshape(x, (*x.shape[:-1], 1, extent)), positions, axes=(x.ndim,))
-    return _without_window_axes(_over_windows(core.masked(members, inside), 1, "add") / (end - first), 1)
+def avg_pool3d(
+    input_x: Tensor,
+    kernel_size: Any = 1,
+    stride: Any = 1,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = 0,
+) -> Tensor:
+    """As `avg_pool2d`, over the last three axes."""
+    return _average(input_x, 3, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
 @composite
-def _adaptive_avg_pool2d(x: Tensor, *, bins: tuple[int | None, int | None]) -> Tensor:
+def _lp_pool(x: Tensor, *, power: float, **shared: Any) -> Tensor:
     require(x.dtype.is_float, "the input must be of a float dtype, not {}.", x.dtype, error=TypeError)
-    require(
-        x.ndim in (3, 4) and 0 not in x.shape[-2:],
-        "the input needs 3 or 4 axes and some pixels, but has shape {}.",
-        x.shape,
-    )
-    result, swap = core.converted(x, widened(x.dtype)), (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
-    for count in reversed(bins):
-        result = core.transpose(result if count is None else _bin_means(result, count), order=swap)
-    return core.converted(result, x.dtype)
+    powers = core.converted(x, widened(x.dtype)) ** power
+    sums = _avg_pool(powers, **shared, count_padding=True, divisor=None) * product(shared["sizes"])
+    # The root has an infinite slope at zero, which a window of zeros after a ReLU would turn into NaN.
+    roots = core.select(sums == 0, core.like(sums, 1), sums) ** (1 / power)
+    return core.converted(core.masked(roots, sums != 0) if power > 0 else roots, x.dtype)
 
 
-def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
-    """Means over a grid of `output_size` cells: one int, or a pair in which None keeps an axis as it is."""
-    sizes = tuple(output_size) if isinstance(output_size, tuple | list) else (output_size,) * 2
-    checked = per_axis(
-        tuple(1 if size is None else size for size in sizes), 2, "output_size", "adaptive_avg_pool2d"
+def _power_pool(x: Tensor, rank: int, power: float, kernel_size: Any, stride: Any, ceil_mode: bool) -> Tensor:
+    operator = f"lp_pool{rank}d"
+    if not isinstance(power, int | float) or not power:
+        raise bad_call(ValueError, operator, f"'norm_type' must be a number other than 0, but got {power!r}.")
+    sizes = per_axis(kernel_size, rank, "kernel_size", operator)
+    layout = geometry(rank, sizes if stride is None else stride, 1, "valid", 0, operator)
+    return _lp_pool(
+        as_tensor(x, operator), power=power, sizes=sizes, layout=layout, ceil_mode=bool(ceil_mode)
     )
-    bins = tuple(None if size is None else count for size, count in zip(sizes * 2, checked))
-    return _adaptive_avg_pool2d(as_tensor(input, "adaptive_avg_pool2d"), bins=bins)
+
+
+def lp_pool1d(
+    x: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
+) -> Tensor:
+    """`sum(x ** p) ** (1 / p)` over each window along the last axis, where `p` is `norm_type`."""
+    return _power_pool(x, 1, norm_type, kernel_size, stride, ceil_mode)
+
+
+def lp_pool2d(
+    x: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
+) -> Tensor:
+    """As `lp_pool1d`, over the last two axes."""
+    return _power_pool(x, 2, norm_type, kernel_size, stride, ceil_mode)
+
+
+@composite
+def _max_unpool(x: Tensor, indices: Tensor, *, extents: Shape) -> Tensor:
+    require(x.shape == indices.shape, "indices of shape {} do not match shape {}.", indices.shape, x.shape)
+    leading, limit = x.shape[: -len(extents)], product(extents)
+    rows = (*leading, product(x.shape[len(leading) :]))
+    places = core.check_index(core.reshape(indices, rows), limit=limit, negative=False, operator="max_unpool")
+    zeros = core.full(value=0, dtype=x.dtype, shape=(*leading, limit))
+    filled = core.scatter(zeros, core.reshape(x, rows), places, axes=(len(leading),), combine=None)
+    return core.reshape(filled, (*leading, *extents))
+
+
+def unpool(
+    x: Tensor, indices: Tensor, rank: int, kernel_size: Any, stride: Any, padding: Any, size: Any
+) -> Tensor:
+    operator = f"max_unpool{rank}d"
+    if as_tensor(x, operator).ndim not in (rank + 1, rank + 2):
+        message = f"the input needs {rank + 1} or {rank + 2} axes, but has shape {x.shape}."
+        raise bad_call(ValueError, operator, message)
+    sizes = per_axis(kernel_size, rank, "kernel_size", operator)
+    layout = geometry(rank, stride or sizes, 1, "pad", padding, operator)
+    extents = layout.spanned(x.shape[-rank:], sizes)
+    if given := () if size is None else integers(size, operator, "output_size"):
+        near = all(abs(a - b) <= step for a, b, step in zip(given[-rank:], extents, layout.strides))
+        if len(given) not in (rank, x.ndim) or not near:
+            message = f"'output_size' must be within a stride of {extents}, but got {size}."
+            raise bad_call(ValueError, operator, message)
+        extents = given[-rank:]
+    return _max_unpool(x, as_tensor(indices, operator), extents=extents)
+
+
+def max_unpool1d(
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    output_size: Any = None,
+) -> Tensor:
+    """As `max_unpool2d`, along the last axis."""
+    return unpool(x, indices, 1, kernel_size, stride, padding, output_size)
+
+
+def max_unpool2d(
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    output_size: Any = None,
+) -> Tensor:
+    """Zeros, with the maxima `x` put back at the flat positions that `max_pool2d` gave."""
+    return unpool(x, indices, 2, kernel_size, stride, padding, output_size)
+
+
+def max_unpool3d(
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    output_size: Any = None,
+) -> Tensor:
+    """As `max_unpool2d`, over the last three axes."""
+    return unpool(x, indices, 3, kernel_size, stride, padding, output_size)

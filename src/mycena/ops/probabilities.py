@@ -13,7 +13,7 @@ from mycena.primitives.base import require
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
-__all__ = ["cross_entropy", "log_softmax", "nll_loss", "softmax"]
+__all__ = ["cross_entropy", "intopk", "log_softmax", "nll_loss", "softmax", "softmin"]
 
 
 def _result_dtype(x: Tensor) -> DType:
@@ -71,6 +71,12 @@ def softmax(input: Tensor, axis: int = -1, *, dtype: DType | None = None) -> Ten
     """Exponentials scaled to sum to one along `axis`. With `dtype`, the input is converted first."""
     axes = _axes(input, axis, "softmax")
     return _softmax(input if dtype is None else core.converted(input, as_dtype(dtype)), axes=axes)
+
+
+def softmin(x: Tensor, axis: int = -1, *, dtype: DType | None = None) -> Tensor:
+    """The `softmax` of `-x`."""
+    x = as_tensor(x, "softmin")
+    return softmax(-core.converted(x, _result_dtype(x) if dtype is None else as_dtype(dtype)), axis)
 
 
 def log_softmax(logits: Tensor, axis: int = -1) -> Tensor:
@@ -217,3 +223,20 @@ def nll_loss(
 ) -> Tensor:
     """As `cross_entropy` with class numbers, for inputs that are already log-probabilities."""
     return _loss_call(_nll_loss, (inputs, target, weight), ignore_index, reduction, label_smoothing)
+
+
+@composite
+def _in_top(scores: Tensor, labels: Tensor, k: Tensor) -> Tensor:
+    fits = scores.ndim == 2 and labels.shape == scores.shape[:1]
+    require(fits, "scores of shape {} do not fit labels of shape {}.", scores.shape, labels.shape)
+    require(labels.dtype.is_integer, "the labels must be integers, not {}.", labels.dtype, error=TypeError)
+    column = core.converted(core.reshape(labels, (labels.size, 1)), int64)
+    valid = (column >= 0) & (column < scores.shape[1])
+    own = _pick(scores, core.masked(column, valid), axis=1)
+    better = core.total(core.converted(~(scores <= own), int64), (1,))
+    return core.reshape(valid & (own == own) & (better < k), labels.shape)
+
+
+def intopk(x1: Tensor, x2: Tensor, k: int) -> Tensor:
+    """For each row of scores, whether fewer than `k` exceed that of its label. One out of range is not."""
+    return _in_top(as_tensor(x1, "intopk"), as_tensor(x2, "intopk"), k)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mycena.common.dispatch import as_tensor
 from mycena.common.errors import bad_call
 from mycena.ir.extents import Shape, ceiling_divide
 from mycena.ops import core
@@ -36,6 +37,16 @@ class Geometry(NamedTuple):
             for extent, size, stride, dilation in zip(extents, sizes, self.strides, self.dilations)
         )
         return tuple((total // 2, total - total // 2) for total in totals)
+
+    def spanned(self, counts: Shape, sizes: Shape) -> Shape:
+        """The extents that `counts` windows cover, less the padding. For "same", whole strides."""
+        if self.padding is None:
+            return tuple(count * stride for count, stride in zip(counts, self.strides))
+        axes = zip(counts, sizes, self.strides, self.dilations, self.padding)
+        return tuple(
+            (count - 1) * stride + (size - 1) * gap + 1 - sum(edges)
+            for count, size, stride, gap, edges in axes
+        )
 
     def windows(self, x: Tensor, sizes: Shape, padding: Padding, fill: float = 0) -> Tensor:
         """Shape: the leading axes of `x`, then the window counts, then `sizes`."""
@@ -89,3 +100,25 @@ def geometry(rank: int, stride: Any, dilation: Any, pad_mode: str, padding: Any,
     return Geometry(
         per_axis(stride, rank, "stride", operator), per_axis(dilation, rank, "dilation", operator), pairs
     )
+
+
+def channels_are_last(data_format: str, operator: str) -> bool:
+    if data_format not in ("NCHW", "NCDHW", "NHWC", "NDHWC"):
+        message = f"'data_format' must be NCHW, NHWC, NCDHW or NDHWC, but got {data_format!r}."
+        raise bad_call(ValueError, operator, message)
+    return data_format.endswith("C")
+
+
+def from_format(x: Tensor, data_format: str, operator: str) -> Tensor:
+    """A view with the channels as axis 1. Kernels follow the memory's layout, so this moves nothing."""
+    rank = as_tensor(x, operator).ndim
+    if not channels_are_last(data_format, operator) or rank < 3:
+        return x
+    return core.transpose(x, order=(0, rank - 1, *range(1, rank - 1)))
+
+
+def to_format(x: Tensor, data_format: str) -> Tensor:
+    """The converse of `from_format`."""
+    if not data_format.endswith("C") or x.ndim < 3:
+        return x
+    return core.transpose(x, order=(0, *range(2, x.ndim), 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from mycena import ops
 from mycena.common.errors import bad_call
 from mycena.common.parameter import Parameter
 from mycena.common.tensor import Tensor
+from mycena.ir.dtypes import DType, float32
 from mycena.nn.arguments import flag, integer, number, refusal, signed
 from mycena.nn.cell import Cell
 
@@ -26,8 +28,11 @@ __all__ = [
     "LeakyReLU",
     "LogSigmoid",
     "LogSoftmax",
+    "LogSoftmaxExt",
     "Mish",
     "PReLU",
+    "PReLUExt",
+    "RReLU",
     "ReLU",
     "ReLU6",
     "SeLU",
@@ -258,7 +263,7 @@ class Softmin(Cell):
         self.axis = axis
 
     def construct(self, x: Tensor) -> Tensor:
-        return ops.softmax(ops.neg(x), self.axis)
+        return ops.softmin(x, self.axis)
 
 
 class LogSoftmax(Cell):
@@ -270,6 +275,22 @@ class LogSoftmax(Cell):
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.log_softmax(x, self.axis)
+
+
+def implicit_axis(x: Tensor, dim: int | None) -> int:
+    """The axis of classes, which PyTorch guesses from the rank if it is not given."""
+    return int(x.ndim not in (0, 1, 3)) if dim is None else dim
+
+
+class LogSoftmaxExt(Cell):
+    """`LogSoftmax` with PyTorch's argument."""
+
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.log_softmax(x, implicit_axis(x, self.dim))
 
 
 class Softmax2d(Cell):
@@ -295,8 +316,34 @@ class PReLU(Cell):
         return ops.prelu(x, *self._in_precision(self.w))
 
 
+class PReLUExt(Cell):
+    """`PReLU` with PyTorch's arguments, and its slopes in `weight`."""
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25, dtype: DType | None = None) -> None:
+        super().__init__()
+        self.num_parameters = integer(self, "num_parameters", num_parameters)
+        self.weight = Parameter(ops.full((num_parameters,), init, dtype=dtype or float32))
+
+    def construct(self, input: Tensor) -> Tensor:
+        return ops.prelu(input, *self._in_precision(self.weight))
+
+
+class RReLU(Cell):
+    """`LeakyReLU` with a slope drawn for each element from `lower` to `upper`, in evaluation too."""
+
+    def __init__(self, lower: float = 0.125, upper: float = 1 / 3) -> None:
+        super().__init__()
+        self.lower = number(self, "lower", lower, _ANY)
+        self.upper = number(self, "upper", upper, f"[{lower}, inf]")
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.rrelu(x, self.lower, self.upper)
+
+
 _BY_NAME: dict[str, type[Cell]] = {
-    name.lower(): globals()[name] for name in __all__ if name not in ("get_activation", "Threshold")
+    name.lower(): globals()[name]
+    for name in __all__
+    if name not in ("get_activation", "Threshold") and not name.endswith("Ext")
 }
 
 
@@ -311,3 +358,10 @@ def get_activation(name: str | None, prim_name: str | None = None) -> Cell | Non
     if kind is None:
         raise bad_call(KeyError, prim_name or "get_activation", f"{name!r} is not one of {sorted(_BY_NAME)}.")
     return kind()
+
+
+def activation_of(cell: Cell, activation: Any) -> Any:
+    """What a layer's `activation` argument stands for: a name, a cell or other callable, or None."""
+    if not (isinstance(activation, str | None) or callable(activation)) or isinstance(activation, type):
+        raise refusal(cell, f"'activation' must be a name or a cell, but got {activation!r}.", TypeError)
+    return get_activation(activation) if isinstance(activation, str) else activation

@@ -12,26 +12,35 @@ from mycena.common.dispatch import as_tensor, composite
 from mycena.common.initializer import Uniform, initializer
 from mycena.common.parameter import Parameter
 from mycena.common.tensor import Tensor
-from mycena.ir.dtypes import DType, float32, int64
+from mycena.ir.dtypes import DType, float32
 from mycena.nn.arguments import flag, integer, number, refusal, signed
 from mycena.nn.cell import Cell
-from mycena.nn.layer.activations import get_activation
-from mycena.ops import core
-from mycena.primitives.base import require
+from mycena.nn.layer.activations import activation_of
+from mycena.ops.indexing import taken
+from mycena.ops.lookup import rows_or_zeros
+from mycena.ops.mutation import overwrite
 
-__all__ = ["Dense", "Dropout", "Embedding", "Flatten", "Identity"]
+__all__ = [
+    "BiDense", "Dense", "Dropout", "Dropout1d", "Dropout2d", "Dropout2dExt", "Dropout3d", "DropoutExt",
+    "Embedding", "Flatten", "Identity", "Linear",
+]  # fmt: skip
 
 
 def weight_and_bias(
-    shape: tuple[int, ...], weight_init: Any, bias_init: Any, has_bias: bool, dtype: DType
+    shape: tuple[int, ...],
+    weight_init: Any,
+    bias_init: Any,
+    has_bias: bool,
+    dtype: DType,
+    outputs: int | None = None,
 ) -> tuple[Parameter, Parameter | None]:
-    """`shape` is (outputs, ...). Both are by default uniform within one over the root of fan-in."""
+    """By default both are uniform within one over the root of fan-in, and `shape` starts with `outputs`."""
     default = Uniform(math.prod(shape[1:]) ** -0.5)
     weight = Parameter(initializer(default if weight_init is None else weight_init, shape, dtype), "weight")
     if not has_bias:
         return weight, None
     return weight, Parameter(
-        initializer(default if bias_init is None else bias_init, shape[0], dtype), "bias"
+        initializer(default if bias_init is None else bias_init, outputs or shape[0], dtype), "bias"
     )
 
 
@@ -83,11 +92,9 @@ class Dense(Cell):
         self.in_channels = integer(self, "in_channels", in_channels)
         self.out_channels = integer(self, "out_channels", out_channels)
         self.has_bias = flag(self, "has_bias", has_bias)
-        if not (isinstance(activation, str | None) or callable(activation)) or isinstance(activation, type):
-            raise refusal(self, f"'activation' must be a name or a cell, but got {activation!r}.", TypeError)
         shape = self.out_channels, self.in_channels
         self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, has_bias, dtype)
-        self.activation = get_activation(activation) if isinstance(activation, str) else activation
+        self.activation = activation_of(self, activation)
 
     def construct(self, x: Tensor) -> Tensor:
         result = ops.dense(x, *self._in_precision(self.weight, self.bias))
@@ -97,18 +104,66 @@ class Dense(Cell):
         return self._describe("in_channels", "out_channels", "has_bias")
 
 
+class Linear(Cell):
+    """`Dense` with PyTorch's arguments."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_features = integer(self, "in_features", in_features)
+        self.out_features = integer(self, "out_features", out_features)
+        self.has_bias = flag(self, "bias", bias)
+        shape = self.out_features, self.in_features
+        self.weight, self.bias = weight_and_bias(shape, weight_init, bias_init, bias, dtype or float32)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.dense(x, *self._in_precision(self.weight, self.bias))
+
+    def extend_repr(self) -> str:
+        return self._describe("in_features", "out_features", "has_bias")
+
+
+class BiDense(Cell):
+    """`ops.bidense` with parameters of its own, by default uniform within `1 / sqrt(in1_channels)`."""
+
+    def __init__(
+        self,
+        in1_channels: int,
+        in2_channels: int,
+        out_channels: int,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        has_bias: bool = True,
+        dtype: DType = float32,
+    ) -> None:
+        super().__init__()
+        self.in1_channels = integer(self, "in1_channels", in1_channels)
+        self.in2_channels = integer(self, "in2_channels", in2_channels)
+        self.out_channels = integer(self, "out_channels", out_channels)
+        self.has_bias = flag(self, "has_bias", has_bias)
+        first, second = (
+            Uniform(in1_channels**-0.5) if init is None else init for init in (weight_init, bias_init)
+        )
+        shape = self.out_channels, self.in1_channels, self.in2_channels
+        self.weight, self.bias = weight_and_bias(shape, first, second, has_bias, dtype)
+
+    def construct(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return ops.bidense(input1, input2, *self._in_precision(self.weight, self.bias))
+
+    def extend_repr(self) -> str:
+        return self._describe("in1_channels", "in2_channels", "out_channels", "has_bias")
+
+
 @composite
-def _embedding(table: Tensor, ids: Tensor, *, zero_outside: bool) -> Tensor:
-    require(ids.dtype.is_integer, "the ids must be integers, not {}.", ids.dtype, error=TypeError)
-    column = core.converted(core.reshape(ids, (*ids.shape, 1, 1)), int64)
-    rows = core.reshape(table, (*[1] * ids.ndim, *table.shape))
-    if zero_outside:
-        inside = (column >= 0) & (column < table.shape[0])
-        found = core.masked(core.gather(rows, core.masked(column, inside), axes=(ids.ndim,)), inside)
-    else:
-        positions = core.check_index(column, limit=table.shape[0], negative=True, operator="Embedding")
-        found = core.gather(rows, positions, axes=(ids.ndim,))
-    return core.reshape(found, (*ids.shape, table.shape[1]))
+def _embedding(table: Tensor, ids: Tensor) -> Tensor:
+    return taken(table, [ids], [0], 0, "Embedding")
 
 
 class Embedding(Cell):
@@ -146,7 +201,8 @@ class Embedding(Cell):
             self.embedding_table.asnumpy()[padding_idx] = 0
 
     def construct(self, ids: Tensor) -> Tensor:
-        rows = _embedding(self.embedding_table, as_tensor(ids, "Embedding"), zero_outside=self.use_one_hot)
+        table, ids = self.embedding_table, as_tensor(ids, self.cls_name)
+        rows = rows_or_zeros(table, ids) if self.use_one_hot else _embedding(table, ids)
         return self._in_precision(rows)[0]
 
     def extend_repr(self) -> str:
@@ -173,3 +229,49 @@ class Dropout(Cell):
 
     def extend_repr(self) -> str:
         return self._describe("keep_prob" if self.p is None else "p")
+
+
+def stored_if(inplace: bool, target: Tensor, result: Tensor, operator: str) -> Tensor:
+    """`result`, or with `inplace` `target` once it holds that."""
+    if not inplace or result is target:
+        return result
+    overwrite(target, result, operator)
+    return target
+
+
+class DropoutExt(Cell):
+    """`Dropout` with PyTorch's arguments: `p` is the probability of dropping."""
+
+    _function: Any = staticmethod(ops.dropout)
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        self.p = number(self, "p", p, "[0, 1]")
+        self.inplace = flag(self, "inplace", inplace)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return stored_if(self.inplace, x, self._function(x, self.p), self.cls_name) if self.training else x
+
+    def extend_repr(self) -> str:
+        return self._describe("p")
+
+
+class Dropout1d(DropoutExt):
+    """In training, `ops.dropout1d`, which drops whole channels."""
+
+    _function = staticmethod(ops.dropout1d)
+
+
+class Dropout2d(DropoutExt):
+    """In training, `ops.dropout2d`, which drops whole channels."""
+
+    _function = staticmethod(ops.dropout2d)
+
+
+class Dropout3d(DropoutExt):
+    """In training, `ops.dropout3d`, which drops whole channels."""
+
+    _function = staticmethod(ops.dropout3d)
+
+
+Dropout2dExt = Dropout2d

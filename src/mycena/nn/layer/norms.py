@@ -13,10 +13,23 @@ from mycena.common.tensor import Tensor
 from mycena.ir.dtypes import DType, float32
 from mycena.nn.arguments import flag, integer, number, refusal, signed
 from mycena.nn.cell import Cell
-from mycena.nn.layer.spatial import checked_format
+from mycena.nn.layer.convolutions import checked_format
+from mycena.ops.norm_variants import instance_norm
 from mycena.ops.normalization import normalize_trailing
+from mycena.ops.parsing import sizes
+from mycena.ops.windowing import from_format, to_format
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm"]
+__all__ = [
+    "LRN", "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GlobalBatchNorm", "GroupNorm", "InstanceNorm1d",
+    "InstanceNorm2d", "InstanceNorm3d", "LayerNorm", "LayerNormExt", "SyncBatchNorm",
+]  # fmt: skip
+
+
+def check_rank(cell: Cell, x: Tensor, ranks: Sequence[int]) -> None:
+    if as_tensor(x, cell.cls_name).ndim not in ranks:
+        raise refusal(
+            cell, f"the input must have {' or '.join(map(str, ranks))} axes, but has shape {x.shape}."
+        )
 
 
 class _BatchNorm(Cell):
@@ -53,20 +66,15 @@ class _BatchNorm(Cell):
         self.beta = Parameter(initializer(beta_init, num_features, dtype), "beta", affine)
 
     def construct(self, x: Tensor) -> Tensor:
-        if as_tensor(x, self.cls_name).ndim not in self._ranks:
-            wanted = " or ".join(map(str, self._ranks))
-            raise refusal(self, f"the input must have {wanted} axes, but has shape {x.shape}.")
+        check_rank(self, x, self._ranks)
+        if self.format == "NHWC":
+            return to_format(self._normalized(from_format(x, self.format, self.cls_name)), self.format)
+        return self._normalized(x)
+
+    def _normalized(self, x: Tensor) -> Tensor:
         training = self.training if self.use_batch_statistics is None else self.use_batch_statistics
-        return ops.batch_norm(
-            x,
-            self.moving_mean,
-            self.moving_variance,
-            self.gamma,
-            self.beta,
-            training,
-            self.momentum,
-            self.eps,
-        )
+        running = self.moving_mean, self.moving_variance
+        return ops.batch_norm(x, *running, self.gamma, self.beta, training, self.momentum, self.eps)
 
     def extend_repr(self) -> str:
         return f"{self._describe('num_features', 'eps')}, momentum={1 - self.momentum:g}"
@@ -87,6 +95,141 @@ class BatchNorm1d(_BatchNorm):
     """As `BatchNorm2d`, for (batch, channels) or (batch, channels, length)."""
 
     _ranks = (2, 3)
+
+
+class BatchNorm3d(Cell):
+    """As `BatchNorm2d`, for (batch, channels, depth, height, width). The parameters are those of `bn2d`."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.9,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        moving_mean_init: Any = "zeros",
+        moving_var_init: Any = "ones",
+        use_batch_statistics: bool | None = None,
+        dtype: DType = float32,
+    ) -> None:
+        super().__init__()
+        starts = gamma_init, beta_init, moving_mean_init, moving_var_init
+        self.bn2d = BatchNorm2d(
+            num_features, eps, momentum, affine, *starts, use_batch_statistics, dtype=dtype
+        )
+
+    def construct(self, x: Tensor) -> Tensor:
+        check_rank(self, x, [5])
+        batch, channels, depth, height, width = x.shape
+        return ops.reshape(self.bn2d(ops.reshape(x, (batch, channels, depth * height, width))), x.shape)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """`BatchNorm2d` for any rank, over the batches of all processes, of which there is one."""
+
+    _ranks = (2, 3, 4, 5)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.9,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        moving_mean_init: Any = "zeros",
+        moving_var_init: Any = "ones",
+        use_batch_statistics: bool | None = None,
+        process_groups: Any = None,
+        dtype: DType = float32,
+    ) -> None:
+        starts = gamma_init, beta_init, moving_mean_init, moving_var_init
+        super().__init__(num_features, eps, momentum, affine, *starts, use_batch_statistics, dtype=dtype)
+        self.process_groups = process_groups
+
+
+class GlobalBatchNorm(SyncBatchNorm):
+    """`SyncBatchNorm` as MindSpore 1 spelt it."""
+
+    def __init__(self, *args: Any, device_num_each_group: int = 2, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+
+
+class _InstanceNorm(_BatchNorm):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        dtype: DType = float32,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, gamma_init, beta_init, dtype=dtype)
+        self.momentum = momentum
+
+    def _normalized(self, x: Tensor) -> Tensor:
+        running = (self.moving_mean, self.moving_variance) if self.training else (None, None)
+        return instance_norm(x, running, self.gamma, self.beta, 1 - self.momentum, self.eps)
+
+    def extend_repr(self) -> str:
+        return self._describe("num_features", "eps", "momentum")
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Normalises each channel of each image by its own statistics, in training and evaluation alike.
+
+    Training also moves running statistics, of which `momentum` is the part kept. Nothing reads them.
+    """
+
+    _ranks = (4,)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """As `InstanceNorm2d`, for (batch, channels, length)."""
+
+    _ranks = (3,)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """As `InstanceNorm2d`, for (batch, channels, depth, height, width)."""
+
+    _ranks = (5,)
+
+
+def affine_parameters(
+    shape: Any, has_weight: bool, has_bias: bool, dtype: DType | None
+) -> tuple[Parameter | None, Parameter | None]:
+    """A scale of ones and a shift of zeros under PyTorch's names, where they are wanted."""
+    weight = Parameter(initializer("ones", shape, dtype or float32), "weight") if has_weight else None
+    bias = Parameter(initializer("zeros", shape, dtype or float32), "bias") if has_bias else None
+    return weight, bias
+
+
+class LayerNormExt(Cell):
+    """`ops.layer_norm` with PyTorch's arguments, and parameters named `weight` and `bias`."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape = sizes(normalized_shape, self.cls_name, "normalized_shape")
+        self.eps = number(self, "eps", eps)
+        self.elementwise_affine = affine = flag(self, "elementwise_affine", elementwise_affine)
+        self.weight, self.bias = affine_parameters(self.normalized_shape, affine, affine and bias, dtype)
+
+    def construct(self, input: Tensor) -> Tensor:
+        return ops.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extend_repr(self) -> str:
+        return self._describe("normalized_shape", "eps", "elementwise_affine")
 
 
 class LayerNorm(Cell):
@@ -155,3 +298,22 @@ class GroupNorm(Cell):
 
     def extend_repr(self) -> str:
         return self._describe("num_groups", "num_channels", "eps")
+
+
+class LRN(Cell):
+    """`ops.lrn` as a cell."""
+
+    def __init__(
+        self,
+        depth_radius: int = 5,
+        bias: float = 1.0,
+        alpha: float = 1.0,
+        beta: float = 0.5,
+        norm_region: str = "ACROSS_CHANNELS",
+    ) -> None:
+        super().__init__()
+        self.depth_radius = integer(self, "depth_radius", depth_radius, 0)
+        self.bias, self.alpha, self.beta, self.norm_region = bias, alpha, beta, norm_region
+
+    def construct(self, input_x: Tensor) -> Tensor:
+        return ops.lrn(input_x, self.depth_radius, self.bias, self.alpha, self.beta, self.norm_region)

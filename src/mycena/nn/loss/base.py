@@ -6,21 +6,14 @@ from typing import Any
 
 from mycena.common.dispatch import composite
 from mycena.common.tensor import Tensor
-from mycena.ir.dtypes import DType, widened
+from mycena.ir.dtypes import widened
 from mycena.nn.arguments import choice
 from mycena.nn.cell import Cell
 from mycena.ops import core
+from mycena.ops.losses import reduced
 from mycena.ops.promotion import floating
 
 __all__ = ["LossBase"]
-
-
-def reduced(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
-    """Within a composite: the losses, their sum or their mean, rounded to `dtype` only at the end."""
-    if reduction != "none":
-        total = core.reshape(core.total(losses, tuple(range(losses.ndim))), ())
-        losses = total / losses.size if reduction == "mean" else total
-    return core.converted(losses, dtype)
 
 
 @composite
@@ -33,9 +26,11 @@ def _get_loss(losses: Tensor, weights: Tensor, *, reduction: str) -> Tensor:
 class LossBase(Cell):
     """The base of losses. `reduction` is 'mean', 'sum' or 'none', and `get_loss` applies it."""
 
+    _reductions: tuple[str, ...] = ("mean", "sum", "none")
+
     def __init__(self, reduction: str | None = "mean") -> None:
         super().__init__()
-        self.reduction = choice(self, "reduction", reduction or "none", ["mean", "sum", "none"])
+        self.reduction = choice(self, "reduction", reduction or "none", self._reductions)
 
     def get_axis(self, x: Tensor) -> tuple[int, ...]:
         """All the axes of `x`."""

@@ -2,113 +2,54 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from typing import Any
-
 from mycena import ops
-from mycena.common.dispatch import Definition, as_tensor, composite
+from mycena.common.dispatch import as_tensor
 from mycena.common.tensor import Tensor
-from mycena.ir.dtypes import widened
-from mycena.nn.arguments import number
-from mycena.nn.loss.base import LossBase, reduced
-from mycena.ops import core
-from mycena.ops.promotion import floating
-from mycena.primitives.base import require
-from mycena.primitives.elementwise import broadcast_shapes
+from mycena.nn.arguments import flag, number
+from mycena.nn.loss.base import LossBase
+from mycena.ops.losses import poisson_nll_loss
 
-__all__ = ["BCELoss", "BCEWithLogitsLoss", "L1Loss", "MSELoss", "SmoothL1Loss"]
-
-_FLOOR = 1e-12
-"""What keeps the logarithm of a probability, and its gradient, finite."""
+__all__ = [
+    "BCELoss", "BCEWithLogitsLoss", "GaussianNLLLoss", "HuberLoss", "KLDivLoss", "L1Loss", "L1LossExt",
+    "MAELoss", "MSELoss", "MultiLabelSoftMarginLoss", "PoissonNLLLoss", "RMSELoss", "SmoothL1Loss",
+    "SoftMarginLoss",
+]  # fmt: skip
 
 
-def _pointwise(*, broadcasts: bool) -> Callable[[Callable[..., Tensor]], Definition]:
-    """Makes one composite of a formula `(predictions, targets, *weights)` and the reduction that follows."""
-
-    def define(formula: Callable[..., Tensor]) -> Definition:
-        @functools.wraps(formula)
-        def body(
-            predictions: Tensor, targets: Tensor, *others: Tensor, reduction: str, **options: Any
-        ) -> Tensor:
-            shapes = predictions.shape, targets.shape
-            message = "predictions of shape {} do not match targets of shape {}."
-            require(broadcasts or shapes[0] == shapes[1], message, *shapes)
-            for other in others:
-                fits = broadcast_shapes(other.shape, *shapes) == broadcast_shapes(*shapes)
-                require(fits, "a weight of shape {} does not fit the shape {}.", other.shape, shapes[0])
-            dtype = floating(predictions, targets)[0].dtype
-            wide = [core.converted(operand, widened(dtype)) for operand in (predictions, targets, *others)]
-            return reduced(formula(*wide, **options), reduction, dtype)
-
-        return composite(body)
-
-    return define
+class _Weighted(LossBase):
+    def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight = None if weight is None else as_tensor(weight, self.cls_name)
 
 
-@_pointwise(broadcasts=True)
-def _mse_loss(predictions: Tensor, targets: Tensor) -> Tensor:
-    errors = predictions - targets
-    return errors * errors
-
-
-@_pointwise(broadcasts=True)
-def _l1_loss(predictions: Tensor, targets: Tensor) -> Tensor:
-    return core.absolute(predictions - targets)
-
-
-@_pointwise(broadcasts=False)
-def _smooth_l1_loss(predictions: Tensor, targets: Tensor, *, beta: float) -> Tensor:
-    errors = predictions - targets
-    sizes = core.absolute(errors)
-    if not beta:
-        return sizes
-    small = core.masked(errors, sizes < beta)  # The unused branch must stay finite, for its gradient's sake.
-    return core.select(sizes < beta, small * small * (0.5 / beta), sizes - 0.5 * beta)
-
-
-@_pointwise(broadcasts=False)
-def _binary_cross_entropy(probabilities: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
-    hit, miss = core.log(probabilities + _FLOOR), core.log(1 - probabilities + _FLOOR)
-    return -weight * (targets * hit + (1 - targets) * miss)
-
-
-@_pointwise(broadcasts=False)
-def _binary_cross_entropy_with_logits(
-    logits: Tensor, targets: Tensor, weight: Tensor, positive_weight: Tensor
-) -> Tensor:
-    # Both terms have one sign, so nothing cancels however large the logits are.
-    hit, miss = ops.logsigmoid(logits), ops.logsigmoid(-logits)
-    return -weight * (positive_weight * targets * hit + (1 - targets) * miss)
-
-
-class _PointwiseLoss(LossBase):
-    def _loss(
-        self, definition: Definition, predictions: Tensor, targets: Tensor, *weights: Any, **options: Any
-    ) -> Tensor:
-        operands = as_tensor(predictions, self.cls_name), as_tensor(targets, self.cls_name)
-        factors = [1 if weight is None else weight for weight in weights]
-        return definition(*operands, *factors, reduction=self.reduction, **options)
-
-    def _optional(self, weight: Tensor | None) -> Tensor | None:
-        return None if weight is None else as_tensor(weight, self.cls_name)
-
-
-class MSELoss(_PointwiseLoss):
+class MSELoss(LossBase):
     """The squared difference. The two arguments broadcast."""
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self._loss(_mse_loss, logits, labels)
+        return ops.mse_loss(logits, labels, self.reduction)
 
 
-class L1Loss(_PointwiseLoss):
+class L1Loss(LossBase):
     """The absolute difference. The two arguments broadcast."""
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self._loss(_l1_loss, logits, labels)
+        return ops.l1_loss(logits, labels, self.reduction)
 
 
-class SmoothL1Loss(_PointwiseLoss):
+L1LossExt = MAELoss = L1Loss
+
+
+class RMSELoss(LossBase):
+    """The root of the mean squared difference."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def construct(self, logits: Tensor, label: Tensor) -> Tensor:
+        return ops.sqrt(ops.mse_loss(logits, label))
+
+
+class SmoothL1Loss(LossBase):
     """`d * d / (2 * beta)` for a difference `d` below `beta`, and otherwise `abs(d) - beta / 2`."""
 
     def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
@@ -116,29 +57,91 @@ class SmoothL1Loss(_PointwiseLoss):
         self.beta = number(self, "beta", beta)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self._loss(_smooth_l1_loss, logits, labels, beta=self.beta)
+        return ops.smooth_l1_loss(logits, labels, self.beta, self.reduction)
 
 
-class BCELoss(_PointwiseLoss):
-    """The binary cross-entropy of probabilities, times `weight`. It is NaN for one outside 0 to 1."""
+class HuberLoss(LossBase):
+    """`delta` times `SmoothL1Loss` with that as its `beta`."""
 
-    def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction)
-        self.weight = self._optional(weight)
+        self.delta = number(self, "delta", delta, "(0, inf)")
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self._loss(_binary_cross_entropy, logits, labels, self.weight)
+        return ops.huber_loss(logits, labels, self.reduction, self.delta)
 
 
-class BCEWithLogitsLoss(_PointwiseLoss):
+class BCELoss(_Weighted):
+    """The binary cross-entropy of probabilities, times `weight`. It is NaN for one outside 0 to 1."""
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.binary_cross_entropy(logits, labels, self.weight, self.reduction)
+
+
+class BCEWithLogitsLoss(_Weighted):
     """`BCELoss` of the sigmoid of logits, computed stably. `pos_weight` scales the positive term."""
 
     def __init__(
         self, reduction: str = "mean", weight: Tensor | None = None, pos_weight: Tensor | None = None
     ) -> None:
-        super().__init__(reduction)
-        self.weight = self._optional(weight)
-        self.pos_weight = self._optional(pos_weight)
+        super().__init__(weight, reduction)
+        self.pos_weight = None if pos_weight is None else as_tensor(pos_weight, self.cls_name)
 
     def construct(self, input: Tensor, target: Tensor) -> Tensor:
-        return self._loss(_binary_cross_entropy_with_logits, input, target, self.weight, self.pos_weight)
+        return ops.binary_cross_entropy_with_logits(
+            input, target, self.weight, self.pos_weight, self.reduction
+        )
+
+
+class MultiLabelSoftMarginLoss(_Weighted):
+    """`ops.multilabel_soft_margin_loss` as a cell."""
+
+    def construct(self, x: Tensor, target: Tensor) -> Tensor:
+        return ops.multilabel_soft_margin_loss(x, target, self.weight, self.reduction)
+
+
+class SoftMarginLoss(LossBase):
+    """`ops.soft_margin_loss` as a cell."""
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.soft_margin_loss(logits, labels, self.reduction)
+
+
+class KLDivLoss(LossBase):
+    """`ops.kl_div` as a cell."""
+
+    _reductions = ("mean", "sum", "none", "batchmean")
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.kl_div(logits, labels, self.reduction)
+
+
+class GaussianNLLLoss(LossBase):
+    """`ops.gaussian_nll_loss` as a cell."""
+
+    def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.full = flag(self, "full", full)
+        self.eps = number(self, "eps", eps, "(0, inf)")
+
+    def construct(self, logits: Tensor, labels: Tensor, var: Tensor) -> Tensor:
+        return ops.gaussian_nll_loss(logits, labels, var, self.full, self.eps, self.reduction)
+
+
+class PoissonNLLLoss(LossBase):
+    """The negative log-probability of counts, given rates or their logarithms.
+
+    With `full` it includes the counts' factorials, by Stirling's approximation.
+    """
+
+    def __init__(
+        self, log_input: bool = True, full: bool = False, eps: float = 1e-8, reduction: str = "mean"
+    ) -> None:
+        super().__init__(reduction)
+        self.log_input = flag(self, "log_input", log_input)
+        self.full = flag(self, "full", full)
+        self.eps = number(self, "eps", eps)
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        options = {"log_input": self.log_input, "full": self.full, "epsilon": self.eps}
+        return poisson_nll_loss(input, target, reduction=self.reduction, **options)

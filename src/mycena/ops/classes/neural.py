@@ -1,21 +1,22 @@
-"""The classes of activations and losses."""
+"""The classes of activations and of small layers."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from mycena.common.dispatch import as_tensor, composite
-from mycena.ops import activations, conversion, linear, probabilities, shapes
+from mycena.common.dispatch import as_tensor
+from mycena.ops import activations, core, linear, lookup, probabilities, random, sorting
 from mycena.ops.classes.base import Primitive
-from mycena.ops.promotion import widening
+from mycena.ops.parsing import integer
+from mycena.ops.windowing import from_format, to_format
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "BiasAdd", "Elu", "FastGeLU", "GeLU", "HSigmoid", "HSwish", "LogSoftmax", "Mish", "PReLU", "ReLU",
-    "ReLU6", "SeLU", "Sigmoid", "SigmoidCrossEntropyWithLogits", "Softmax", "SoftmaxCrossEntropyWithLogits",
-    "Softplus", "Softsign",
+    "BiasAdd", "CeLU", "Dense", "Dropout2D", "Dropout3D", "Elu", "EmbeddingLookup", "FastGeLU", "GLU", "GeLU",
+    "HShrink", "HSigmoid", "HSwish", "InTopK", "LogSoftmax", "Mish", "NthElement", "PReLU", "ReLU", "ReLU6",
+    "SeLU", "SiLU", "Sigmoid", "SoftShrink", "Softmax", "Softplus", "Softsign",
 ]  # fmt: skip
 
 
@@ -51,6 +52,10 @@ class SeLU(Primitive):
     __call__ = staticmethod(activations.selu)
 
 
+class SiLU(Primitive):
+    __call__ = staticmethod(activations.silu)
+
+
 class Sigmoid(Primitive):
     __call__ = staticmethod(activations.sigmoid)
 
@@ -78,6 +83,38 @@ class Elu(Primitive):
         return activations.elu(input_x, self.alpha)
 
 
+class CeLU(Primitive):
+    def __init__(self, alpha: float = 1.0) -> None:
+        self._configure(alpha=alpha)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return activations.celu(x, self.alpha)
+
+
+class GLU(Primitive):
+    def __init__(self, axis: int = -1) -> None:
+        self._configure(axis=axis)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return activations.glu(x, self.axis)
+
+
+class HShrink(Primitive):
+    def __init__(self, lambd: float = 0.5) -> None:
+        self._configure(lambd=lambd)
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return activations.hardshrink(input, self.lambd)
+
+
+class SoftShrink(Primitive):
+    def __init__(self, lambd: float = 0.5) -> None:
+        self._configure(lambd=lambd)
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return activations.softshrink(input, self.lambd)
+
+
 class Softmax(Primitive):
     def __init__(self, axis: Any = -1) -> None:
         self._configure(axis=axis)
@@ -99,30 +136,58 @@ class BiasAdd(Primitive):
         self._configure(data_format=data_format)
 
     def __call__(self, input_x: Tensor, bias: Tensor) -> Tensor:
-        if self.data_format == "NHWC":
-            return shapes.movedim(linear.bias_add(shapes.movedim(input_x, -1, 1), bias), 1, -1)
-        if self.data_format not in ("NCHW", "NCDHW"):
-            raise self._refusal(f"'data_format' must be NCHW, NHWC or NCDHW, but got {self.data_format!r}.")
-        return linear.bias_add(input_x, bias)
+        return to_format(
+            linear.bias_add(from_format(input_x, self.data_format, self.name), bias), self.data_format
+        )
 
 
-class SoftmaxCrossEntropyWithLogits(Primitive):
-    """Gives each row's loss, and its gradient by the logits."""
-
-    def __call__(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        labels = conversion.cast(labels, as_tensor(logits, self.name).dtype)
-        losses = probabilities.cross_entropy(logits, labels, reduction="none")
-        return losses, probabilities.softmax(logits, 1) - labels
+class Dense(Primitive):
+    __call__ = staticmethod(linear.dense)
 
 
-@composite
-@widening
-def _sigmoid_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    if logits.shape != labels.shape:
-        raise ValueError(f"the logits and labels must have one shape, not {logits.shape} and {labels.shape}.")
-    return (1 - labels) * logits - activations.logsigmoid(logits)
+class EmbeddingLookup(Primitive):
+    """Rows of a table that starts at row `offset` of a larger one. The rows that it lacks are zeros."""
+
+    def __call__(self, input_params: Tensor, input_indices: Tensor, offset: int) -> Tensor:
+        return lookup.rows_or_zeros(
+            as_tensor(input_params, self.name), as_tensor(input_indices, self.name) - offset
+        )
 
 
-class SigmoidCrossEntropyWithLogits(Primitive):
-    def __call__(self, logits: Tensor, label: Tensor) -> Tensor:
-        return _sigmoid_cross_entropy(logits, label)
+class InTopK(Primitive):
+    def __init__(self, k: int) -> None:
+        self._configure(k=k)
+
+    def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return probabilities.intopk(x1, x2, self.k)
+
+
+class NthElement(Primitive):
+    """Element `n` of each sorted row, counting from zero, and with `reverse` from the largest."""
+
+    def __init__(self, reverse: bool = False) -> None:
+        self._configure(reverse=reverse)
+
+    def __call__(self, input: Tensor, n: Any) -> Tensor:
+        rank, count = integer(n, self.name, "n"), as_tensor(input, self.name).shape[-1]
+        if not 0 <= rank < count:
+            raise self._refusal(f"'n' must be from 0 to {count - 1}, but got {rank}.")
+        return sorting.leading(input, input.ndim - 1, rank + 1, descending=self.reverse)[0][..., rank]
+
+
+class Dropout2D(Primitive):
+    """Drops whole channels. It gives the result, and a mask that is true where an element was kept."""
+
+    _dropout = staticmethod(random.dropout2d)
+
+    def __init__(self, keep_prob: float = 0.5) -> None:
+        self._configure(keep_prob=keep_prob)
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        ones = core.full(value=1, dtype=as_tensor(x, self.name).dtype, shape=x.shape)
+        scales = self._dropout(ones, 1 - self.keep_prob)
+        return core.masked(core.converted(x * scales, x.dtype), scales != 0), scales != 0
+
+
+class Dropout3D(Dropout2D):
+    _dropout = staticmethod(random.dropout3d)
