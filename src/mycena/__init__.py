@@ -12,6 +12,7 @@ from mycena.autodiff.vectorising import *
 from mycena.capture.declarations import enable_dynamic
 from mycena.capture.generality import mutable
 from mycena.capture.jit import jit
+from mycena.common.devices import *
 from mycena.common.dtype import *
 from mycena.common.parameter import *
 from mycena.common.seed import *

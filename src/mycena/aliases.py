@@ -38,6 +38,8 @@ MODULE_PATHS: dict[str, str] = {
     **_below("parallel", "_auto_parallel_context _utils", "mycena.parallel"),
     "ops.composite.clip_ops": "mycena.ops",
     "nn.utils.init": "mycena.nn",
+    "utils": "mycena.utils",
+    "utils.dlpack": "mycena.utils",
     "dtype": "mycena.common.dtype",
     **_below("common", "api generator hook_handle recompute sparse_tensor", "mycena"),
     **_below("ops", "auto_generate composite function functional operations primitive", "mycena.ops"),

@@ -7,7 +7,7 @@ import os
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mycena.common.errors import bad_call
 from mycena.common.modes import Observed, refuse_in_capture
@@ -20,6 +20,7 @@ from mycena.passes.dumps import ClusterFile, StageFiles
 from mycena.passes.flags import options_from, parse_flags
 from mycena.passes.options import DEFAULT, Options
 from mycena.passes.pipeline import Watched, Watcher
+from mycena.runtime import placement
 from mycena.runtime.cache import code_cache
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "STRICT",
     "JitConfig",
     "get_context",
+    "get_current_device",
     "set_context",
     "set_deterministic",
     "set_device",
@@ -50,6 +52,9 @@ class FlagWarning(UserWarning):
 class Settings(Observed):
     mode: int = PYNATIVE_MODE
     device_target: str = "CPU"
+    device_id: int = 0
+    gpu_config: dict[str, Any] = field(default_factory=dict)
+    pynative_synchronize: bool = False
     enable_graph_kernel: bool = True
     jit_config: dict[str, str] = field(default_factory=dict)
     graph_kernel_flags: str = ""
@@ -63,11 +68,9 @@ class Settings(Observed):
     check_bprop: bool = False
     debug_level: int = RELEASE
     deterministic: str = "ON"
-    device_id: int = 0
     disable_format_transform: bool = False
     enable_reduce_precision: bool = False
     exec_order: str = "bfs"
-    gpu_config: dict[str, Any] = field(default_factory=dict)
     inter_op_parallel_num: int = 0
     jit_syntax_level: int = LAX
     max_call_depth: int = 1000
@@ -76,7 +79,6 @@ class Settings(Observed):
     memory_optimize_level: str = "O0"
     mempool_block_size: str = ""
     op_timeout: int = 0
-    pynative_synchronize: bool = False
     reserve_class_name_in_scope: bool = True
     runtime_num_threads: int = 0
     support_binary: bool = False
@@ -94,10 +96,11 @@ class Settings(Observed):
 
 settings = Settings()
 _DEFAULTS = vars(Settings())
+_PRECISION_KEYS = ("matmul_allow_tf32", "conv_allow_tf32")
 _LEVELS = ("", "O0", "O1", "O2")
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "mode": (GRAPH_MODE, PYNATIVE_MODE),
-    "device_target": ("CPU",),
+    "device_target": ("CPU", "GPU", "Ascend"),
     "save_graphs": (0, 1, 2, 3),
     "debug_level": (RELEASE, DEBUG),
     "deterministic": ("ON", "OFF"),
@@ -185,6 +188,8 @@ def _checked(name: str, value: Any) -> Any:
         raise bad_call(ValueError, "set_context", f"'{name}' cannot be {value!r}.")
     if name == "jit_config":
         _check_jit_config("set_context", value)
+    for key in _PRECISION_KEYS if name == "gpu_config" else ():
+        _check_choice("set_context", key, value.get(key, False), (False, True))
     if name == "graph_kernel_flags":
         _warn(name, parse_flags(value)[1])
     if name.endswith("_path") and value:
@@ -205,7 +210,15 @@ def set_context(**kwargs: Any) -> None:
     The other settings are in docs/settings.md.
     """
     refuse_in_capture("set_context changes how everything after it runs.")
-    vars(settings).update({name: _checked(name, value) for name, value in kwargs.items()})
+    changes = {name: _checked(name, value) for name, value in kwargs.items()}
+    selection = placement.selection
+    if "device_target" in changes or "device_id" in changes:
+        target = placement.forced_target() or changes.get("device_target", settings.device_target)
+        selection.select(placement.accelerator(target, changes.get("device_id", settings.device_id)))
+        changes["device_target"] = target
+    vars(settings).update(changes)
+    selection.blocking = changes.get("pynative_synchronize", selection.blocking)
+    vars(selection).update({key: on for key, on in settings.gpu_config.items() if key in _PRECISION_KEYS})
     code_cache.enabled, code_cache.path = settings.enable_compile_cache, settings.compile_cache_path
 
 
@@ -217,8 +230,18 @@ def get_context(attr_key: str) -> Any:
 
 
 def set_device(device_target: str, device_id: int | None = None) -> None:
-    """Choose where to compute. The only device is "CPU"."""
+    """Choose where to compute. New tensors are then made there: on "CPU", or on the "GPU" of that id."""
     set_context(device_target=device_target, device_id=device_id or 0)
+
+
+class DeviceInfo(NamedTuple):
+    device_target: str
+    device_id: int
+
+
+def get_current_device() -> DeviceInfo:
+    """What `set_device` chose."""
+    return DeviceInfo(settings.device_target, settings.device_id)
 
 
 def set_deterministic(deterministic: bool) -> None:
@@ -274,3 +297,7 @@ def _options(fusion: bool, own_flags: str, environment_flags: str, dump_folder: 
     if watchers:
         options = Watched(**vars(options), watchers=tuple(watchers))
     return _interned.setdefault(options, options)
+
+
+if _forced := placement.forced_target():
+    set_device(_forced)

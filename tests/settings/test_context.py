@@ -116,7 +116,7 @@ def test_only_the_listed_primitives_cluster(listed, kernels):
     ("name", "value", "error"),
     [
         ("nonsense", 1, ValueError),
-        ("device_target", "GPU", ValueError),
+        ("device_target", "TPU", ValueError),
         ("save_graphs", 4, ValueError),
         ("save_graphs", "1", TypeError),
         ("precompile_only", True, ValueError),

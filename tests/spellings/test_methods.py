@@ -51,7 +51,7 @@ def test_in_place(mode, ours, theirs):
 
 
 @rows("""
-m.to("GPU") <> 'device'; m.sum_to_size(2, 4) <> broadcast; b.fill_diagonal(1) <> one extent
+m.to(device="TPU") <> 'device'; m.sum_to_size(2, 4) <> broadcast; b.fill_diagonal(1) <> one extent
 w.repeat_interleave(2, output_size=5) <> output_size; w.view(ms.float64) <> whole; w.put_(j, v) <> positions
 w.itemset(1) <> position; w.exponential_(0) <> positive
 """)

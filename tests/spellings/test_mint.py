@@ -80,4 +80,4 @@ def test_bad_input():
     with pytest.raises(ValueError, match="two vectors"):
         evaluated("dot(m, n)")
     with pytest.raises(ValueError, match="'device'"):
-        mint.empty(1, device="Ascend")
+        mint.empty(1, device="TPU")

@@ -15,7 +15,7 @@ CASES = [
     (lambda x: Tensor(2**70), TypeError, "64 bits"),
     (lambda x: Tensor(1j, ms.float32), TypeError, "cannot be converted"),
     (lambda x: Tensor(1, "floaty"), TypeError, "'dtype' must be"),
-    (lambda x: Tensor(1, device="Ascend"), ValueError, "'device'"),
+    (lambda x: Tensor(1, device="TPU"), ValueError, "'device'"),
     (lambda x: Tensor(shape=(-1,)), ValueError, "negative"),
     (lambda x: Tensor(shape=(1,), init="ones"), TypeError, "Initializer"),
     (lambda x: ms.from_numpy([1]), TypeError, "must be an array"),

@@ -14,6 +14,7 @@ from typing import Any
 
 from mycena.common import modes
 from mycena.common.data import Data, wrap
+from mycena.common.devices import Transfer
 from mycena.common.dispatch import Composite, Definition, composite, current
 from mycena.common.modes import Record, Tape
 from mycena.common.tensor import Tensor
@@ -82,7 +83,11 @@ def _step(
     if isinstance(definition, Interpreted):
         return record.attributes["backward"](gradients, list(map(wrap, record.saved)), needed)
     saved = [wrap(data) for data in (record.saved if definition.rule else record.saved[:count])]
-    if definition.rule and definition.view and definition is not core.broadcast:
+    if (
+        definition.rule
+        and (definition.view or isinstance(definition, Transfer))
+        and definition is not core.broadcast
+    ):
         # The way back through a view is another view, which costs no kernel.
         return [definition.rule(gradients[0], saved[1], saved[0], **record.attributes)]
     present = tuple(gradient is not None for gradient in gradients)

@@ -118,8 +118,7 @@ class Generaliser:
         self.used, script, what = True, self.script, f"the shape, dtype or layout of {description}"
         signature = script.fetch(f"{name}._data.signature", what)
         actual = script.fetch(f"{signature}.type.shape", what)
-        script.require(f"{signature}.strides is None and len({actual}) == {len(shape)}", what)
-        script.require(f"{signature}.type.dtype is {script.constant(data.type.dtype)}", what)
+        script.require(f"{signature}.family == {script.constant(data.signature.family)}", what)
         extents: list[Extent] = list(shape)
         for axis, size in enumerate(shape):
             if axis not in open_axes:
@@ -128,6 +127,7 @@ class Generaliser:
             self.sizes.append(script.fetch(f"{actual}[{axis}]", what))
             extents[axis] = self.symbols.new(size)
             script.require(f"{self.sizes[-1]} > 1", what)
-        stand_in = wrap(Concrete(data.array, Signature(data.type._replace(shape=tuple(extents)), None)))
+        general = Signature(data.type._replace(shape=tuple(extents)), None, data.signature.device)
+        stand_in = wrap(Concrete(data.array, general))
         self._shape_keys[id(stand_in)] = key
         return stand_in

@@ -22,6 +22,7 @@ from mycena.common.errors import CaptureError, bad_call
 from mycena.context import GRAPH_MODE, settings
 from mycena.ir.source import PACKAGE_FOLDER, user_source
 from mycena.runtime.engine import compile_lock
+from mycena.runtime.placement import selection
 
 MOST_SPECIALISATIONS = 32
 _CACHES = "_compiled_functions"
@@ -48,6 +49,10 @@ class _Cache:
         self._history = History()
         self._newest: Specialisation | None = None
         self._warned = False
+        selection.caches.add(self)
+
+    def forget(self) -> None:
+        self.specialisations, self._newest = [], None
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if modes.entered and modes.state.mode.tracer is not None:

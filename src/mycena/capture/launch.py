@@ -10,7 +10,7 @@ import numpy as np
 from mycena.capture.numbers import Number
 from mycena.capture.tracer import CaptureTracer, Reference, root_of
 from mycena.common import modes
-from mycena.common.data import Concrete, memory_owner, signature, wrap
+from mycena.common.data import Concrete, memory_owner, on_device, signature, wrap
 from mycena.common.dispatch import Composite, Definition
 from mycena.common.errors import CaptureError
 from mycena.common.tensor import Tensor
@@ -18,6 +18,7 @@ from mycena.ir.graph import Graph, TensorType
 from mycena.ops.control import applied, as_tuple
 from mycena.ops.mutation import overwrite
 from mycena.passes.state import state_to_values
+from mycena.runtime.placement import Device
 from mycena.runtime.program import Program
 
 _MOST_BINDINGS = 256
@@ -26,8 +27,8 @@ _MOST_BINDINGS = 256
 class Launch:
     """Writes the statements that run a program, and leave its outputs in `o0`, `o1` and so on."""
 
-    def __init__(self, tracer: CaptureTracer, program: Program) -> None:
-        self.graph, self.program = tracer.graph, program
+    def __init__(self, tracer: CaptureTracer, program: Program, device: Device | None) -> None:
+        self.graph, self.program, self.device = tracer.graph, program, device
         self.observer, self.script = tracer.observer, tracer.observer.script
         self.references = list(tracer.references.values())
         constant, paths = self.script.constant, self.observer.paths
@@ -61,6 +62,9 @@ class Launch:
             if reference.written:
                 script.require(f"{array}.flags.writeable", "whether a tensor may be written")
             return array
+        accelerator, data = self.program.accelerator, reference.data
+        if accelerator and reference.is_constant and not (data.signature.device or data.signature.strides):
+            return script.constant(accelerator.upload(np.asarray(data.array)))
         array = script.constant(reference.data.array)
         if not reference.is_constant:
             script.require(f"{tensor}._data.array is {array}", "the shape or dtype of a parameter")
@@ -85,12 +89,13 @@ class Launch:
         bind = functools.lru_cache(_MOST_BINDINGS)(lambda *sizes: program.bind(sizes))
         script.act(f"executable = {constant(bind)}({sizes})")
         script.act(f"{self.targets} = executable({', '.join(self.arrays)})")
+        data_of = functools.partial(Concrete.on, device=self.device) if self.device else Concrete.of
         for output in self.outputs:
-            script.act(f"{output} = {constant(wrap)}({constant(Concrete.of)}({output}))")
+            script.act(f"{output} = {constant(wrap)}({constant(data_of)}({output}))")
 
     def _fixed_launch(self) -> list[str]:
         constant, executable = self.script.constant, self.program.bind()
-        if executable.arena_bytes:
+        if self.program.accelerator or executable.arena_bytes:
             statements = [f"{self.targets} = {constant(executable.__call__)}({', '.join(self.arrays)})"]
         else:
             # With no arena there is nothing that can fail or pause, so the driver is called directly.
@@ -102,11 +107,12 @@ class Launch:
             statements.append(f"{constant(executable.entry)}(0.0, {', '.join(self.arrays + self.outputs)})")
         new = constant(object.__new__)
         for output, type in zip(self.outputs, self.program.types):
+            unplaced = signature(TensorType(type.dtype, type.shape))
             # This is `wrap(Concrete(...))` without the two Python calls.
             statements += (
                 f"data = {new}({constant(Concrete)})",
                 f"data.array = {output}",
-                f"data.signature = {constant(signature(TensorType(type.dtype, type.shape)))}",
+                f"data.signature = {constant(on_device(unplaced, self.device))}",
                 f"{output} = {new}({constant(Tensor)})",
                 f"{output}._data = data",
             )

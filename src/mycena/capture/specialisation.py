@@ -17,7 +17,7 @@ from mycena.capture.results import Rebuilder
 from mycena.capture.script import Script
 from mycena.capture.tracer import CaptureTracer
 from mycena.common import modes
-from mycena.common.data import creation_listeners
+from mycena.common.data import common_device, creation_listeners
 from mycena.context import compile_options, settings
 from mycena.ir.graph import Graph
 from mycena.passes.options import Options
@@ -65,6 +65,7 @@ class Capture:
             with tracer.interceptor.installed(), modes.tracing(tracer):
                 self._ending = self._trace(function, arguments, dict(keywords))
             refuse_overlap(list(tracer.references.values()))
+            self._device = common_device(each.data.signature for each in tracer.references.values())
         except Exception as error:
             self.refusal = tracer.refusal or error
 
@@ -132,8 +133,8 @@ class Capture:
         layouts = {each.input: each.data.signature.strides for each in self.tracer.references.values()}
         strides = {value: layout for value, layout in layouts.items() if layout is not None}
         symbols = generaliser.symbols if generaliser.sizes else None
-        program = Program(graph, symbols, strides, options=self._guarded_options(jit_level))
-        Launch(self.tracer, program).write()
+        program = Program(graph, symbols, strides, self._device, self._guarded_options(jit_level))
+        Launch(self.tracer, program, self._device).write()
         for statement in self._ending:
             script.act(statement)
         return Specialisation(script, script.build(), graph, program, is_general=generaliser.used)

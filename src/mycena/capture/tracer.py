@@ -229,11 +229,10 @@ class CaptureTracer(modes.Tracer):
             return view.definition.view(self._phantom(view.base), **attributes)
         if id(tensor) in self._layouts:
             return self._layouts[id(tensor)][1]
-        if isinstance(tensor._data, Concrete):
-            return np.asarray(tensor._data.array)
         shape = tuple(map(hint, tensor._data.type.shape))
+        strides = tensor._data.signature.strides if isinstance(tensor._data, Concrete) else None
         return np.lib.stride_tricks.as_strided(
-            np.empty(1, np.uint8), shape, tuple(map(hint, dense_strides(shape)))
+            np.empty(1, np.uint8), shape, strides or tuple(map(hint, dense_strides(shape)))
         )
 
     def enclosed(

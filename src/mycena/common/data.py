@@ -8,13 +8,15 @@ refer to data, tell the old value from the new.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
 from mycena.ir import dtypes
 from mycena.ir.graph import TensorType, Value
+from mycena.runtime.arrays import DeviceArray
+from mycena.runtime.placement import Device, selection
 
 if TYPE_CHECKING:
     from mycena.common.dispatch import Definition
@@ -24,17 +26,37 @@ if TYPE_CHECKING:
 class Signature:
     """Everything about an array that compiled code depends on. Interned, so that it is quick to hash."""
 
-    __slots__ = ("type", "strides")
+    __slots__ = ("type", "strides", "device", "family")
 
-    def __init__(self, type: TensorType, strides: tuple[int, ...] | None) -> None:
+    def __init__(
+        self, type: TensorType, strides: tuple[int, ...] | None, device: Device | None = None
+    ) -> None:
         self.type = type
         self.strides = strides
         """In elements, or None if the array is dense."""
+        self.device = device
+        """Where the array is placed, if anywhere: see `runtime.placement`."""
+        self.family = type.dtype, len(type.shape), strides is None, device
+        """What a program for any extents depends on."""
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def signature(type: TensorType, strides: tuple[int, ...] | None = None) -> Signature:
     return Signature(type, strides)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def on_device(unplaced: Signature, device: Device | None) -> Signature:
+    return unplaced if device is None else Signature(unplaced.type, unplaced.strides, device)
+
+
+def common_device(signatures: Iterable[Signature]) -> Device | None:
+    """Where to compute with these operands, which is also where the results are placed."""
+    placed = {each.device: each for each in reversed(list(signatures)) if each.device is not None}
+    if len(placed) > 1:
+        named = " and ".join(f"a tensor of {each.type} on {device.name}" for device, each in placed.items())
+        raise ValueError(f"the tensors must be on one device, but there are {named}. Use move_to.")
+    return next(iter(placed), selection.device)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -50,7 +72,7 @@ def _array_signature(
 
 
 class Concrete:
-    """An array. It must be aligned, in native byte order, and have strides of whole elements."""
+    """A NumPy array or a `DeviceArray`: aligned, in native byte order, with strides of whole elements."""
 
     __slots__ = ("array", "signature")
 
@@ -65,6 +87,18 @@ class Concrete:
         for listener in creation_listeners:
             listener(data)
         return data
+
+    @staticmethod
+    def on(array: Any, device: Device | None) -> Concrete:
+        data = Concrete.of(array)
+        data.signature = on_device(data.signature, device)
+        return data
+
+    def placed_view(self, view: Callable[..., np.ndarray], attributes: Mapping[str, Any]) -> Concrete:
+        """What a function that takes a view of a NumPy array gives, for an array that is placed."""
+        array = self.array
+        taken = array.viewed(view, **attributes) if type(array) is DeviceArray else view(array, **attributes)
+        return Concrete.on(taken, self.signature.device)
 
     @property
     def type(self) -> TensorType:

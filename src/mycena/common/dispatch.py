@@ -39,6 +39,7 @@ from mycena.common.trees import leaves
 from mycena.ir.extents import Polynomial
 from mycena.ir.graph import Attributes, Graph, Operator, TensorType, Value, attributes_key
 from mycena.primitives import movement
+from mycena.runtime.placement import selection
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
@@ -94,6 +95,10 @@ class Definition:
         """For an operator whose result shares its operand's memory: the same, on a NumPy array."""
         self._entries: dict[Hashable, Entry] = {}
         operator.definition = self
+        selection.caches.add(self)
+
+    def forget(self) -> None:
+        self._entries.clear()
 
     def gradient(self, rule: Rule) -> Rule:
         """Register `rule(gradient, output, *operands, **attributes)`, which gives each operand's gradient.
@@ -193,7 +198,10 @@ class Definition:
                 outputs = self._run(inputs, attributes)
             elif isinstance(inputs[0], Concrete):
                 self.operator.infer([inputs[0].type], attributes)
-                outputs = [Concrete.of(self.view(np.asarray(inputs[0].array), **attributes))]
+                if inputs[0].signature.device is None:
+                    outputs = [Concrete.of(self.view(np.asarray(inputs[0].array), **attributes))]
+                else:
+                    outputs = [inputs[0].placed_view(self.view, attributes)]
             else:
                 raise escaped_error()
         except (TypeError, ValueError) as error:
@@ -247,6 +255,14 @@ def view_of(tensor: Handle) -> View | None:
 
 
 def array_of(tensor: Handle, purpose: str) -> np.ndarray:
+    """A tensor's elements on the host: its own memory if that is there, and otherwise a copy."""
+    data = tensor._data
+    if entered or type(data) is not Concrete or data.signature.device is not None:
+        return np.asarray(memory_of(tensor, purpose))
+    return data.array
+
+
+def memory_of(tensor: Handle, purpose: str) -> Any:
     """A tensor's memory. During capture there is none yet, and `purpose` says what wanted it."""
     modes.refuse_in_capture(f"{purpose} needs a tensor's value, which is not known until the graph runs.")
     if not isinstance(tensor._data, Concrete):

@@ -10,10 +10,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from mycena.common.data import Signature, signature
+from mycena.common.data import Signature, common_device, on_device, signature
 from mycena.common.errors import relabelled
 from mycena.ir.extents import Extent, Symbols
 from mycena.ir.graph import Graph, Operator, TensorType, attributes_key
+from mycena.runtime.placement import Device
 from mycena.runtime.program import Program
 
 SIZE_ATTRIBUTES = frozenset({"shape", "starts", "count", "extents", "limit"})
@@ -30,21 +31,25 @@ _generic: dict[Hashable, list[Program]] = {}
 class Entry:
     """An operator made ready for operands of exact signatures."""
 
-    __slots__ = ("executable", "results", "patience", "_request")
+    __slots__ = ("executable", "results", "patience", "device", "_request")
 
     def __init__(
         self, operator: Operator, signatures: Sequence[Signature], attributes: Mapping[str, Any]
     ) -> None:
         self._request = operator, signatures, attributes
+        try:
+            self.device = common_device(signatures)
+        except ValueError as error:
+            raise relabelled(error, operator.name) from None
         generic = None
         if operator.is_generic:
             # After an error, compiling again gives it in terms of actual shapes and not symbols.
             with suppress(TypeError, ValueError, IndexError):
-                generic = _generic_program(operator, signatures, attributes)
+                generic = _generic_program(operator, signatures, attributes, self.device)
         program, sizes = generic or (self._exact_program(), [])
         self.executable = program.bind(sizes)
         self.results = [
-            signature(TensorType(type.dtype, shape))
+            on_device(signature(TensorType(type.dtype, shape)), self.device)
             for type, shape in zip(program.types, self.executable.shapes)
         ]
         cycles = sum(launch.cycles for launch in program.plan.launches)
@@ -54,9 +59,8 @@ class Entry:
     def _exact_program(self) -> Program:
         operator, signatures, attributes = self._request
         try:
-            return _compile(
-                operator, [(operand.type, operand.strides) for operand in signatures], attributes, None
-            )
+            operands = [(operand.type, operand.strides) for operand in signatures]
+            return _compile(operator, operands, attributes, None, self.device)
         except Exception as error:
             raise relabelled(error, operator.name) from None
 
@@ -75,15 +79,17 @@ def _compile(
     operands: Sequence[tuple[TensorType, Any]],
     attributes: Mapping[str, Any],
     symbols: Symbols | None,
+    device: Device | None,
 ) -> Program:
     graph = Graph()
     strides = {graph.add_input(type): strides for type, strides in operands}
     graph.outputs = list(graph.add(operator, graph.inputs, attributes).outputs)
-    return Program(graph, symbols, {value: layout for value, layout in strides.items() if layout is not None})
+    layouts = {value: layout for value, layout in strides.items() if layout is not None}
+    return Program(graph, symbols, layouts, device)
 
 
 def _generic_program(
-    operator: Operator, signatures: Sequence[Signature], attributes: Mapping[str, Any]
+    operator: Operator, signatures: Sequence[Signature], attributes: Mapping[str, Any], device: Device | None
 ) -> tuple[Program, list[int]]:
     # Equal sizes share a symbol. Zero and one change what code is needed, and so stay as they are.
     numbers: dict[int, int] = {}
@@ -113,7 +119,7 @@ def _generic_program(
     scale = (
         [int(size).bit_length() // 2 for size in numbers] if not signatures or "shape" in attributes else []
     )
-    key, sizes = (operator, operands, attributes_key(described), *scale), list(numbers)
+    key, sizes = (operator, device, operands, attributes_key(described), *scale), list(numbers)
     programs = _generic.get(key, [])
     for program in programs:
         if program.accepts(*sizes):
@@ -132,6 +138,6 @@ def _generic_program(
     attributes = {
         name: symbolic(value) if name in SIZE_ATTRIBUTES else value for name, value in attributes.items()
     }
-    program = _compile(operator, generic, attributes, symbols)
+    program = _compile(operator, generic, attributes, symbols, device)
     remember(_generic, key, [program, *programs[:31]])
     return program, sizes

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mycena import ops
+from mycena.common import devices
 from mycena.common.data import Handle
 from mycena.common.dispatch import array_of, as_tensor
 from mycena.common.errors import bad_call
@@ -23,6 +24,7 @@ from mycena.ops.linalg.solving import solve_triangular
 from mycena.ops.parsing import axis_of, dtype_of, sizes, unpacked
 from mycena.ops.reductions import Axis
 from mycena.primitives.elementwise import broadcast_shapes
+from mycena.runtime.placement import HOST, selection
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
@@ -51,8 +53,10 @@ def with_dim(function: Callable[..., Any], keepdim: str = "keepdims") -> Callabl
 
 
 def check_device(device: str | None, operator: str) -> None:
-    if device is not None and str(device).upper() not in ("CPU", "CPU:0"):
-        raise bad_call(ValueError, operator, f"'device' must be 'CPU', but got {device!r}.")
+    selected = selection.device or HOST
+    if device is not None and devices.named(device, operator, "device") is not selected:
+        message = f"'device' must be the selected one, '{selected.name}', but got {device!r}. Use move_to."
+        raise bad_call(ValueError, operator, message)
 
 
 def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
@@ -77,8 +81,7 @@ def to(input: Tensor, *arguments: Any, device: str | None = None, **keywords: An
         and arguments[0].upper().startswith(("CPU", "GPU", "ASCEND"))
     ):
         device, arguments = arguments[0], arguments[1:]
-    check_device(device, "to")
-    return _to(input, *arguments, **keywords)
+    return _to(input if device is None else devices.placed(input, device, "to"), *arguments, **keywords)
 
 
 def new_full(input: Tensor, size: Any, fill_value: Any, *, dtype: DType | None = None) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mycena.common import modes
+from mycena.common.devices import device_of
 from mycena.common.dispatch import array_of
 from mycena.common.errors import bad_call
 from mycena.common.initializer import initializer
@@ -33,7 +34,8 @@ class Parameter(Tensor, modes.Observed):
         default_input: The first value, which is copied: a tensor, an array, a list or a number.
         name: Without one, the parameter is named after the attribute of the cell that it is assigned to.
         requires_grad: Whether it has a gradient and is among a cell's `trainable_params`.
-        layerwise_parallel, parallel_optimizer, storage_format, device: Hints on placement, not used.
+        layerwise_parallel, parallel_optimizer, storage_format: Hints on placement, not used.
+        device: As for `Tensor`. By default that of a tensor which is given.
     """
 
     # What MindSpore records of how a parameter is spread over devices.
@@ -53,6 +55,7 @@ class Parameter(Tensor, modes.Observed):
     ) -> None:
         modes.refuse_in_capture("a Parameter is being created, which a graph cannot do.")
         if isinstance(default_input, Tensor):
+            device = device or getattr(device_of(default_input), "name", None)
             default_input = array_of(default_input, "Parameter")
         if not isinstance(default_input, np.ndarray | np.number | list | tuple | int | float):
             found = type(default_input).__name__
@@ -64,7 +67,7 @@ class Parameter(Tensor, modes.Observed):
             raise bad_call(
                 TypeError, "Parameter", f"'requires_grad' must be a bool, but got {requires_grad!r}."
             )
-        super().__init__(default_input)
+        super().__init__(default_input, device=device)
         self.name = name or f"{UNNAMED}{next(_serial_numbers)}"
         self.requires_grad = requires_grad
         self.layerwise_parallel = layerwise_parallel

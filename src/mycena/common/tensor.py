@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from mycena.common import modes, printing
+from mycena.common import devices, modes, printing
 from mycena.common.data import Concrete, Handle, tensor_class, wrap
-from mycena.common.dispatch import array_of, as_tensor
+from mycena.common.devices import copied
+from mycena.common.dispatch import array_of, as_tensor, memory_of
 from mycena.common.errors import bad_call
 from mycena.common.methods import Methods
-from mycena.common.overloads import check_device
 from mycena.common.trees import map_leaves
 from mycena.ir import dtypes
 from mycena.ir.dtypes import DType
@@ -24,6 +24,7 @@ from mycena.ops.literals import from_literal
 from mycena.ops.mutation import overwrite
 from mycena.ops.parsing import axis_of, dtype_of, sizes
 from mycena.runtime.buffers import allocate
+from mycena.runtime.placement import HOST, selection
 
 __all__ = ["Tensor", "from_numpy", "tensor"]
 
@@ -47,12 +48,6 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Tensor, Any], Tenso
     return lambda self, other: function(other, self)
 
 
-def _copied(source: np.ndarray) -> Concrete:
-    array = allocate(source.shape, source.dtype)
-    array[...] = source
-    return Concrete.of(array)
-
-
 def _initialised(shape: Any, dtype: DType, init: Callable[[np.ndarray], object] | None) -> Concrete:
     if not callable(init):
         raise bad_call(TypeError, "Tensor", f"'init' must be an Initializer, but got {init!r}.")
@@ -60,7 +55,7 @@ def _initialised(shape: Any, dtype: DType, init: Callable[[np.ndarray], object] 
     array = allocate(sizes(shape, "Tensor", "shape"), dtype.numpy)
     array.fill(0)
     init(array)
-    return Concrete.of(array)
+    return copied(array) if selection.device else Concrete.of(array)
 
 
 def _placeholder(shape: Sequence[int | None], dtype: DType) -> Value:
@@ -72,7 +67,7 @@ def _placeholder(shape: Sequence[int | None], dtype: DType) -> Value:
 def _restored(kind: type[Tensor], array: np.ndarray) -> Tensor:
     # A subclass's constructor may take other arguments.
     restored = object.__new__(kind)
-    restored._data = _copied(array)
+    restored._data = copied(array)
     return restored
 
 
@@ -87,7 +82,7 @@ def from_numpy(array: np.ndarray) -> Tensor:
     )
     shared = from_literal(array, None, "from_numpy").view()
     usable = shared.flags.aligned and not any(stride % shared.itemsize for stride in shared.strides)
-    return wrap(Concrete.of(shared) if usable else _copied(shared))
+    return wrap(Concrete.of(shared) if usable else copied(shared))
 
 
 class Tensor(Methods):
@@ -100,7 +95,7 @@ class Tensor(Methods):
             for an extent, it is a placeholder without a value, for `set_inputs` and `enable_dynamic`.
         init: An initialiser. It is run at once.
         const_arg: A hint for compilation, which is not needed.
-        device: Only "CPU".
+        device: "CPU", "GPU" or such as "GPU:1". By default the one that `set_device` chose.
     """
 
     def __init__(
@@ -112,7 +107,9 @@ class Tensor(Methods):
         const_arg: builtins.bool = False,
         device: str | None = None,
     ) -> None:
-        check_device(device, "Tensor")
+        if device is not None:
+            self._data = devices.placed(Tensor(input_data, dtype, shape, init), device, "Tensor")._data
+            return
         if input_data is None and shape is not None:
             dtype = dtype_of(dtype, "Tensor", dtypes.float32)
             if init is not None:
@@ -129,7 +126,7 @@ class Tensor(Methods):
         if isinstance(data, Handle):
             self._data = data._data
         elif modes.state.mode.tracer is None:
-            self._data = _copied(data)
+            self._data = copied(data)
         else:
             # Each run of the graph makes its own copy, which it may then write to or return.
             self._data = core.copy(data)._data
@@ -178,12 +175,12 @@ class Tensor(Methods):
         if self.is_contiguous():
             steps = list(dense_strides(self.shape))
         else:
-            steps = [step // self.itemsize for step in array_of(self, "stride").strides]
+            steps = [step // self.itemsize for step in memory_of(self, "stride").strides]
         return steps if dim is None else steps[axis_of(dim, self.ndim, "stride")]
 
     def is_contiguous(self) -> builtins.bool:
         tracer = modes.state.mode.tracer
-        return tracer.is_contiguous(self) if tracer else array_of(self, "is_contiguous").flags.c_contiguous
+        return tracer.is_contiguous(self) if tracer else memory_of(self, "is_contiguous").flags.c_contiguous
 
     def is_floating_point(self) -> builtins.bool:
         return self.dtype.is_float
@@ -196,7 +193,8 @@ class Tensor(Methods):
 
     def data_ptr(self) -> builtins.int:
         """The address of the first element."""
-        return array_of(self, "data_ptr").ctypes.data
+        memory = memory_of(self, "data_ptr")
+        return memory.ctypes.data if isinstance(memory, np.ndarray) else memory.address
 
     def storage_offset(self) -> builtins.int:
         """How many elements into the memory of the tensor that it is a view of this one starts."""
@@ -205,7 +203,11 @@ class Tensor(Methods):
             root = root._view.base
         return (self.data_ptr() - root.data_ptr()) // self.itemsize
 
-    device = property(lambda self: "CPU")
+    @property
+    def device(self) -> str:
+        """Where the elements are: "CPU", or such as "GPU:0"."""
+        return (devices.device_of(self) or HOST).name
+
     init = None
     has_init = is_meta = False
     """An initialiser is run at once, so none is ever waiting."""
@@ -223,7 +225,7 @@ class Tensor(Methods):
     # Reading values
 
     def asnumpy(self) -> np.ndarray:
-        """An array that shares the tensor's memory."""
+        """An array that shares the tensor's memory, or a copy if that is on a GPU."""
         # A view, so that setting the array's shape or flags leaves the tensor's alone.
         return array_of(self, "asnumpy").view()
 
@@ -231,6 +233,11 @@ class Tensor(Methods):
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
         return np.array(self.asnumpy(), dtype, copy=copy)
+
+    __dlpack__ = devices.dlpack_capsule
+    __dlpack_device__ = devices.dlpack_device
+    to_dlpack = devices.to_dlpack
+    from_dlpack = staticmethod(devices.from_dlpack)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         """`array + tensor` is a tensor, so that gradients flow. NumPy's other functions give arrays."""
@@ -258,12 +265,6 @@ class Tensor(Methods):
     def get_bytes(self) -> bytes:
         """The elements' bytes, in order."""
         return array_of(self, "get_bytes").tobytes()
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.asnumpy().__dlpack__(**options)
-
-    def __dlpack_device__(self) -> Any:
-        return self.asnumpy().__dlpack_device__()
 
     def _only(self, purpose: str) -> Any:
         if self.size != 1:
@@ -444,7 +445,8 @@ class Tensor(Methods):
         """Take the values of another tensor: in place, or in new memory if its shape or dtype differs."""
         if as_tensor(value, "assign_value")._data.type == self._data.type:
             return self.copy_(value)
-        self._data, self._view = _copied(array_of(value, "changing a tensor's shape or dtype")), None
+        array = array_of(value, "changing a tensor's shape or dtype")
+        self._data, self._view = copied(array, devices.device_of(self)), None
         return self
 
 

@@ -19,7 +19,7 @@ from mycena.autodiff.interventions import Interventions
 from mycena.autodiff.recomputation import refuse_context
 from mycena.capture.declarations import Declaration
 from mycena.capture.jit import call_construct, forget_compiled, jit, specialisation_for
-from mycena.common import modes
+from mycena.common import devices, modes
 from mycena.common.parameter import UNNAMED, Parameter, ParameterTuple
 from mycena.common.tensor import Tensor
 from mycena.common.trees import leaves, map_leaves
@@ -268,24 +268,24 @@ class Cell(Stateful):
     def to(
         self, *args: Any, device: Any = None, dtype: DType | None = None, non_blocking: bool = False
     ) -> Self:
-        """Convert the floating parameters and buffers to a dtype, or to a tensor's.
-
-        The device must be "CPU".
-        """
+        """Move the parameters and buffers to a device, and convert the floats to a dtype or a tensor's."""
+        place = None
         for each in (*args, device):
             if isinstance(each, DType | Tensor):
                 dtype = each.dtype if isinstance(each, Tensor) else each
-            elif not isinstance(each, bool | None) and str(each).upper().removesuffix(":0") != "CPU":
-                raise refusal(self, f"the only device is 'CPU', but got {each!r}.")
+            elif not isinstance(each, bool | None):
+                place = devices.named(each, type(self).__name__, "device")
         if dtype is not None and not dtype.is_float:
             raise refusal(self, f"'dtype' must be a float, but got {dtype}.", TypeError)
-        for tensor in (*self.get_parameters(), *self.buffers()) if dtype else ():
+        for tensor in (*self.get_parameters(), *self.buffers()):
+            if place is not None:
+                devices.relocate(tensor, place)
             if dtype and tensor.dtype.is_float:
                 tensor.assign_value(core.converted(tensor, dtype))
         return self
 
     def to_empty(self, *, device: Any = None, recurse: bool = True) -> Self:
-        """Move to a device without caring for the values. On the only one, "CPU", they stay."""
+        """Move to a device without caring for the values, which are in fact kept."""
         return self.to(device=device)
 
     def cast_inputs(self, inputs: Any, dst_type: DType) -> Any:

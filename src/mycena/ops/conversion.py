@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from mycena.common import modes
+from mycena.common import devices, modes
 from mycena.common.data import Handle
 from mycena.common.dispatch import as_tensor
-from mycena.common.errors import bad_call
 from mycena.common.trees import map_leaves
 from mycena.ir.dtypes import DType, bool_, float32, int32
 from mycena.ops import core
@@ -108,10 +107,8 @@ def deepcopy(input_x: Tensor) -> Tensor:
 
 
 def move_to(input: Tensor, to: str = "CPU", blocking: bool = True) -> Tensor:
-    """A copy on the given device."""
-    if to != "CPU":
-        raise bad_call(ValueError, "move_to", f"'to' must be 'CPU', but got {to!r}.")
-    return deepcopy(input)
+    """A copy on "CPU", "GPU" or such as "GPU:1". `blocking` is a hint: reading a value always waits."""
+    return devices.moved(as_tensor(input, "move_to"), devices.named(to, "move_to", "to"))
 
 
 def is_floating_point(input: Tensor) -> bool:

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mycena.common.data import Concrete, signature
+from mycena.common.data import Concrete, common_device, signature
+from mycena.common.devices import copied
 from mycena.common.dispatch import Composite, Definition, escaped_error
 from mycena.common.errors import bad_call, relabelled
 from mycena.common.extras import optional
@@ -92,9 +93,12 @@ class _HostDefinition(Definition):
             raise escaped_error()
         try:
             call, results = self._prepared([operand.type for operand in operands], attributes)
+            device = common_device(operand.signature for operand in operands)
         except (TypeError, ValueError) as error:
             raise relabelled(error, self.operator.name) from None
         arrays = [np.asarray(operand.array) for operand in operands]
+        if device is not None:
+            return [copied(x, device) for x in call(*arrays)]
         owned = [
             x.copy() if any(np.may_share_memory(x, each) for each in arrays) else x for x in call(*arrays)
         ]

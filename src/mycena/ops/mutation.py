@@ -8,7 +8,7 @@ import numpy as np
 
 from mycena.common import modes
 from mycena.common.data import Concrete, Data, Handle, memory_owner, wrap
-from mycena.common.dispatch import array_of, composite, current, view_of
+from mycena.common.dispatch import composite, current, memory_of, view_of
 from mycena.common.errors import bad_call
 from mycena.ir.dtypes import DType, bool_
 from mycena.ir.extents import Shape
@@ -39,7 +39,7 @@ def overwrite(target: Tensor, value: Any, operator: str) -> None:
     if isinstance(root._data, Concrete) and not root._data.array.flags.writeable:
         raise bad_call(ValueError, operator, "the tensor shares the memory of a read-only NumPy array.")
     if mode.tracer is None and not mode.tapes:
-        np.copyto(_writable(target, operator), array_of(value, operator))
+        np.copyto(_writable(target, operator), memory_of(value, operator))
         return
 
     # A watched weight stays a leaf: its gradient is that of its reads, whatever was assigned in between.
@@ -55,9 +55,9 @@ def overwrite(target: Tensor, value: Any, operator: str) -> None:
         tape.weights[id(root)].append(current(root))
 
 
-def _writable(target: Tensor, operator: str) -> np.ndarray:
+def _writable(target: Tensor, operator: str) -> Any:
     """NumPy marks even a broadcast that repeats nothing as read-only."""
-    array = array_of(target, operator)
+    array = memory_of(target, operator)
     if not array.flags.writeable:
         array.flags.writeable = True
     return array
@@ -79,7 +79,7 @@ def _write_on_tapes(
         saved = record.saved[position]
         if record.definition.view is None and record.definition is not core.copy:
             record.saved[position] = copies[saved] = copies.get(saved) or core.copy.apply([saved], {})[0]
-    np.copyto(_writable(target, operator), array_of(value, operator))
+    np.copyto(_writable(target, operator), memory_of(value, operator))
     root._data = Concrete(old.array, old.signature)
     for tape in tracked:
         tape.tracked.add(root._data)

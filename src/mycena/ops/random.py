@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mycena.common import modes
-from mycena.common.data import Concrete, Handle, wrap
+from mycena.common.data import Handle, wrap
+from mycena.common.devices import copied
 from mycena.common.dispatch import as_tensor, composite
 from mycena.common.errors import bad_call
 from mycena.ir.dtypes import DType, float32, float64, int32, int64, uint32, uint64, widened
@@ -51,7 +52,7 @@ def new_stream(global_seed: int | None, own_seed: int | None) -> Tensor:
     unseeded = global_seed is None and own_seed is None
     entropy = None if unseeded else [0 if each is None else each + 1 for each in (global_seed, own_seed)]
     key = np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]
-    return wrap(Concrete.of(np.array([key, 0], np.uint64)))
+    return wrap(copied(np.array([key, 0], np.uint64)))
 
 
 class Streams:

@@ -1,8 +1,12 @@
 """Loading and running generated code: the code cache, threads, buffers and compiled programs."""
 
+from mycena.runtime import placement as _placement
+
 
 def synchronize() -> None:
     """Wait for all operators called so far. On the CPU each has finished by the time its call returns."""
+    for device in _placement.opened.values():
+        device.synchronize()
 
 
 def set_memory(
@@ -17,3 +21,4 @@ def set_memory(
 
 def launch_blocking() -> None:
     """Make each operator finish before its call returns, as on the CPU it always does."""
+    _placement.selection.blocking = True

@@ -20,6 +20,7 @@ from mycena.passes.options import DEFAULT, Options
 from mycena.passes.pipeline import plan_graph
 from mycena.runtime.buffers import allocate, allocator
 from mycena.runtime.device import Cpu, default_cpu
+from mycena.runtime.placement import Accelerator, Device
 from mycena.runtime.table import Table
 
 _NO_ARENA = np.empty(0, np.uint8)
@@ -29,27 +30,32 @@ _MOST_BYTES = 1 << 46
 
 
 class Program:
-    """A graph compiled for every size that its symbols' guards allow."""
+    """A graph compiled for every size that its symbols' guards allow. Without a device, for the CPU."""
 
     def __init__(
         self,
         graph: Graph,
         symbols: Symbols | None = None,
         strides: Mapping[Value, Shape] | None = None,
-        device: Cpu | None = None,
+        device: Cpu | Device | None = None,
         options: Options = DEFAULT,
     ) -> None:
-        self.device = device or default_cpu()
         self.symbols = symbols
         self.types = [value.type for value in graph.outputs if value.type is not STATE]
-        self.plan = plan_graph(graph, self.device.target.machine, strides, options)
-        self.code = self.device.code(call.routine for launch in self.plan.launches for call in launch.calls)
+        self.accelerator = device if isinstance(device, Accelerator) else None
+        if self.accelerator:
+            # Its kernels are made when it is bound, since they depend on how the sizes align.
+            self.plan = plan_graph(graph, self.accelerator.machine, strides, options)
+        else:
+            self.device = device if isinstance(device, Cpu) else default_cpu()
+            self.plan = plan_graph(graph, self.device.target.machine, strides, options)
+            self.code = self.device.code(call.routine for each in self.plan.launches for call in each.calls)
         self.accepts = (symbols or Symbols()).guard_function()
         """Whether the program is valid for the given sizes."""
 
     def bind(self, sizes: Sequence[int] = ()) -> Executable:
         known = self.symbols.atom_values(sizes) if self.symbols else {}
-        return Executable(
+        return (self.accelerator.bind if self.accelerator else Executable)(
             self, lambda extent: extent.evaluate(known) if isinstance(extent, Polynomial) else extent
         )
 
@@ -65,6 +71,10 @@ class Executable:
         self.program = program
         self.evaluate = evaluate
         self.shapes = [tuple(map(evaluate, type.shape)) for type in program.types]
+        self._prepare()
+
+    def _prepare(self) -> None:
+        program, evaluate = self.program, self.evaluate
         self.allocators = [
             allocator(shape, type.dtype.numpy) for shape, type in zip(self.shapes, program.types)
         ]
@@ -113,8 +123,11 @@ class Executable:
                 state[State.HEAP], state[State.HEAP_END], state[State.WANTED] = start, start + size, 0
 
     def _error(self, number: int, arena: np.ndarray) -> Exception:
+        value = np.ndarray((), np.int64, arena, self._memory.shared[STATUS] + 8 * number).item()
+        return self._failure(number, value)
+
+    def _failure(self, number: int, value: int) -> Exception:
         check = self.program.plan.checks[number - 1]
-        value = np.ndarray((), np.int64, arena, self._memory.shared[STATUS] + 8 * number)[()]
         limit = self.evaluate(check.limit)
         allowed = f"from {-limit if check.negative else 0} to {limit - 1}"
         kind, message = check.failure or (IndexError, f"index {value} is out of range: it must be {allowed}.")
@@ -131,11 +144,14 @@ class Executable:
             return np.ndarray(tuple(map(self.evaluate, buffer.shape)), buffer.dtype.numpy, block, offset)
 
         # Copies, because the function may keep what it is given and the arena is reused.
-        results = call.function(*(view(buffer).copy() for buffer in call.inputs))
-        for buffer, result in zip(call.outputs, results if call.outputs else (), strict=True):
-            target = view(buffer)
-            if np.shape(result) != target.shape:
-                raise ValueError(
-                    f"{call.function!r} gave shape {np.shape(result)} where {target.shape} was declared."
-                )
-            np.copyto(target, result, "same_kind")
+        call_host(call, [view(buffer).copy() for buffer in call.inputs], list(map(view, call.outputs)))
+
+
+def call_host(call: HostCall, operands: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:
+    results = call.function(*operands)
+    for target, result in zip(targets, results if targets else (), strict=True):
+        if np.shape(result) != target.shape:
+            raise ValueError(
+                f"{call.function!r} gave shape {np.shape(result)} where {target.shape} was declared."
+            )
+        np.copyto(target, result, "same_kind")

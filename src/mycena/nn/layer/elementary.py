@@ -198,7 +198,7 @@ class Embedding(Cell):
         if padding_idx is not None:
             if integer(self, "padding_idx", padding_idx, 0) >= vocab_size:
                 raise refusal(self, f"'padding_idx' must be below {vocab_size}, but got {padding_idx}.")
-            self.embedding_table.asnumpy()[padding_idx] = 0
+            self.embedding_table[padding_idx] = 0
 
     def construct(self, ids: Tensor) -> Tensor:
         table, ids = self.embedding_table, as_tensor(ids, self.cls_name)

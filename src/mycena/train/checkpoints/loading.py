@@ -14,9 +14,11 @@ import numpy as np
 
 from mycena.common import modes
 from mycena.common.data import Concrete
+from mycena.common.devices import copied
 from mycena.common.errors import bad_call
 from mycena.common.parameter import Parameter
 from mycena.nn.cell import Cell
+from mycena.runtime.placement import selection
 from mycena.train.checkpoints import ckpt, safetensors
 from mycena.train.checkpoints.encryption import Envelope, is_encrypted
 from mycena.train.checkpoints.files import Contents, DamageError, Reader
@@ -79,7 +81,7 @@ def read(
 
 def _adopted(name: str, array: np.ndarray) -> Parameter:
     parameter = Parameter(0, name)
-    parameter._data = Concrete.of(array)
+    parameter._data = copied(array) if selection.device else Concrete.of(array)
     return parameter
 
 

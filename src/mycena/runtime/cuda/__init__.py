@@ -1,0 +1,1 @@
+"""Running on an NVIDIA GPU. Nothing here is imported until one is asked for."""
