@@ -24,7 +24,7 @@ TOLERANCE = 1e-4
 """Relative to the largest value checked."""
 
 _CACHE_SETTINGS = ("XDG_CACHE_HOME", "MS_COMPILER_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR")
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 """The peers are much quicker when the C library does not hand large blocks back to the system."""
 _MEASURE = Path(__file__).resolve().with_name("measure.py")
 _VERSIONS = """
@@ -98,7 +98,7 @@ def run_cell(column, case, arguments):
         # MindSpore leaves files in the working directory.
         with tempfile.TemporaryDirectory() as folder:
             settings = os.environ | dict.fromkeys(_CACHE_SETTINGS, folder)
-            settings |= {} if column in OURS else _KEEP_MEMORY
+            settings |= {} if column in OURS else KEEP_MEMORY
             child = subprocess.run(
                 command, cwd=folder, env=settings, capture_output=True, timeout=arguments.timeout, check=True
             )
