@@ -42,3 +42,16 @@ def test_bessel_slopes(name):
     x, reference = uniform(0.3, 4, 5), getattr(special, name)
     slopes = ms.grad(getattr(ops, f"bessel_{name}"))(tensor(x))
     np.testing.assert_allclose(slopes, (reference(x + 1e-6) - reference(x - 1e-6)) / 2e-6, 1e-6)
+
+
+def test_large_operands_give_what_small_ones_do():
+    """They take another way, through SciPy."""
+    x = normal(192, 192) + 1j * normal(192, 192, seed=1)
+    definite = x @ x.conj().T + np.eye(192)
+    np.testing.assert_allclose(
+        ops.cholesky(tensor(np.tril(definite))), np.linalg.cholesky(definite), atol=1e-9
+    )
+    np.testing.assert_allclose(ops.inverse(tensor(x)), np.linalg.inv(x), atol=1e-9)
+    np.testing.assert_allclose(
+        ops.irfft2(tensor(x), (192, 383), norm="ortho"), np.fft.irfft2(x, (192, 383), norm="ortho"), atol=1e-9
+    )

@@ -25,6 +25,11 @@ def test_selection_is_stable_over_each_dtypes_whole_range(dtype):
     assert_same(sorting.kthvalue(tensor(x), 31), kthvalue(x, 31))
 
 
+def test_wide_numbers_that_differ_only_in_their_lowest_bits():
+    x = integers(-2, 2, 2, 50, dtype=np.int64) * 2**62 + integers(0, 4, 2, 50)
+    assert_same([ops.argsort(tensor(x))], [np.argsort(x, stable=True)])
+
+
 def test_scans_along_each_axis_of_a_view():
     x = integers(-9, 9, 5, 37, 18)
     for axis in range(3):

@@ -13,7 +13,7 @@ CASES = [
     (lambda x: Tensor([None]), TypeError, r"got \[None\]"),
     (lambda x: Tensor({"a": 1}), TypeError, "the data must be"),
     (lambda x: Tensor(2**70), TypeError, "64 bits"),
-    (lambda x: Tensor(1j, ms.float32), TypeError, "cannot be converted"),
+    (lambda x: Tensor("a", ms.float32), TypeError, "cannot be converted"),
     (lambda x: Tensor(1, "floaty"), TypeError, "'dtype' must be"),
     (lambda x: Tensor(1, device="TPU"), ValueError, "'device'"),
     (lambda x: Tensor(shape=(-1,)), ValueError, "negative"),

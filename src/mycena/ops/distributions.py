@@ -1,6 +1,6 @@
 """Random permutations, choices, and the distributions beyond the uniform and the normal.
 
-Those that reject samples or shuffle are drawn by NumPy, seeded by the stream's key and counter.
+Those that reject samples are drawn by NumPy, seeded by the stream's key and counter.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from mycena.ops.indexing import gather
 from mycena.ops.parsing import axis_of, dtype_of, sizes
 from mycena.ops.probabilities import softmax
 from mycena.ops.promotion import float_dtype, in_dtype
-from mycena.ops.random import drawn_shape, streams, unit_draws
+from mycena.ops.random import drawn_shape, long_words, streams, unit_draws
 from mycena.ops.scans import cumsum
 from mycena.ops.searching import searchsorted
 from mycena.ops.sorting import leading
@@ -54,9 +54,9 @@ def _own_seed(seed: int, offset: int = 0) -> int | None:
 # Permutations
 
 
-@on_host(lambda state, *, count: [TensorType(int64, (count,))])
-def _permutation(state: np.ndarray, *, count: int) -> np.ndarray:
-    return _generator(state).permutation(count)
+@composite
+def _permutation(state: Tensor, *, count: Extent) -> Tensor:
+    return leading(long_words(state, (count,)), 0)[1]
 
 
 def permutation(name: str, count: Extent, seed: int | None) -> Tensor:

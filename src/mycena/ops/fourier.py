@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms, computed by NumPy.
+"""Discrete Fourier transforms, computed by NumPy or SciPy.
 
 Each transform first cuts its axes to the lengths `n` or `s`, or pads them with zeros. `norm` says which
 direction is divided by the length: "backward" (the default), "forward", or with "ortho" both by its root.
@@ -20,11 +20,12 @@ from mycena.ops import core
 from mycena.ops.core import converted
 from mycena.ops.creation import positions_along
 from mycena.ops.elementwise import conj, view_as_real
-from mycena.ops.host import on_host
+from mycena.ops.host import on_host, scipy_fft, suits_scipy
 from mycena.ops.joining import concat, pad, roll
 from mycena.ops.parsing import axes_of, dtype_of, integer, integers, replaced
 from mycena.ops.promotion import float_dtype
 from mycena.primitives.base import require
+from mycena.runtime.device import default_cpu
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
@@ -48,13 +49,19 @@ def _resized(x: Tensor, axes: Axes, lengths: Sequence[Extent]) -> Tensor:
     return pad(x, widths) if any(widths) else x
 
 
+def _computed(name: str, x: np.ndarray, *arguments: Any) -> np.ndarray:
+    if suits_scipy(x):
+        return getattr(scipy_fft, name)(x, *arguments, workers=default_cpu().threads)
+    return getattr(np.fft, name)(x, *arguments)
+
+
 def _with_last(x: TensorType, dtype: DType, axes: Axes, extent: Extent) -> list[TensorType]:
     return [TensorType(dtype, replaced(x.shape, axes[-1] % len(x.shape), extent))]
 
 
 @on_host(lambda x, **_: [x])
 def _fft(x: np.ndarray, *, axes: Axes, norm: Any, inverse: bool) -> np.ndarray:
-    return (np.fft.ifftn if inverse else np.fft.fftn)(x, None, axes, norm)
+    return _computed("ifftn" if inverse else "fftn", x, None, axes, norm)
 
 
 _fft.gradient(lambda g, out, x, **attributes: _fft(g, **attributes))
@@ -62,7 +69,7 @@ _fft.gradient(lambda g, out, x, **attributes: _fft(g, **attributes))
 
 @on_host(lambda x, *, axes, norm: _with_last(x, complex_of(x.dtype), axes, x.shape[axes[-1]] // 2 + 1))
 def _rfft(x: np.ndarray, *, axes: Axes, norm: Any) -> np.ndarray:
-    return np.fft.rfftn(x, None, axes, norm)
+    return _computed("rfftn", x, None, axes, norm)
 
 
 @_rfft.gradient
@@ -72,7 +79,7 @@ def _(g: Tensor, out: Tensor, x: Tensor, *, axes: Axes, norm: str) -> Tensor:
 
 @on_host(lambda x, *, axes, norm, count: _with_last(x, x.dtype.part, axes, count))
 def _irfft(x: np.ndarray, *, axes: Axes, norm: Any, count: int) -> np.ndarray:
-    return np.fft.irfftn(x, [*(x.shape[axis] for axis in axes[:-1]), count], axes, norm)
+    return _computed("irfftn", x, [*(x.shape[axis] for axis in axes[:-1]), count], axes, norm)
 
 
 @_irfft.gradient

@@ -10,6 +10,8 @@ its operands. It gets half precision as float32, and its results are rounded to 
 
 from __future__ import annotations
 
+import functools
+import importlib.util
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -30,9 +32,22 @@ from mycena.ops import core
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
-scipy_linalg, scipy_special = optional("scipy.linalg", "science"), optional("scipy.special", "science")
+scipy_fft, scipy_linalg, scipy_special = (
+    optional(f"scipy.{name}", "science") for name in ("fft", "linalg", "special")
+)
+_LARGE = 1 << 15
 
 TypeRule = Callable[..., Sequence[TensorType]]
+
+
+def suits_scipy(x: np.ndarray) -> bool:
+    """NumPy computes in double precision, and its FFTs on one thread. Large arrays repay loading SciPy."""
+    return x.size >= _LARGE and _has_scipy()
+
+
+@functools.cache
+def _has_scipy() -> bool:
+    return importlib.util.find_spec("scipy") is not None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from mycena.common.data import Handle
 from mycena.common.dispatch import array_of, as_tensor, composite
 from mycena.common.errors import bad_call
 from mycena.ir.dtypes import bool_, int64
@@ -214,15 +215,31 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return core.broadcast(input, shape=shape)[core.broadcast(mask, shape=shape)]
 
 
+def flat_positions(mask: Any, purpose: str) -> np.ndarray:
+    """Where a flattened tensor or array is not zero. NumPy is much quicker on a vector of booleans."""
+    array = array_of(mask, purpose) if isinstance(mask, Handle) else mask
+    return np.flatnonzero(array.astype(bool, copy=False))
+
+
+@composite
+def _coordinates(flat: Tensor, *, extents: Shape) -> Tensor:
+    rows = core.full(value=0, dtype=int64, shape=(flat.size, len(extents)))
+    flat = core.reshape(flat, (flat.size, 1))
+    for axis in reversed(range(len(extents))):
+        rest = flat // extents[axis] if axis else core.like(flat, 0)
+        rows = core.select(positions_along(1, len(extents), 2) == axis, flat - rest * extents[axis], rows)
+        flat = rest
+    return rows
+
+
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The coordinates of the elements that are not zero: a row for each, or else a vector for each axis.
 
     Their number depends on data, so this always runs eagerly.
     """
-    array = array_of(as_tensor(input, "nonzero"), "nonzero")
-    if as_tuple:
-        return tuple(map(core.copy, np.atleast_1d(array).nonzero()))
-    return core.copy(np.argwhere(array))
+    shape = as_tensor(input, "nonzero").shape
+    rows = _coordinates(flat_positions(input, "nonzero"), extents=(shape or (1,)) if as_tuple else shape)
+    return tuple(map(core.copy, unstack(rows, 1))) if as_tuple else rows
 
 
 def _diagonals(x: Tensor) -> Tensor:

@@ -37,8 +37,10 @@ def from_literal(data: Any, dtype: DType | None, operator: str) -> Any:
         raise bad_call(TypeError, operator, message) from None
     if dtype is None:
         dtype = found if isinstance(data, np.ndarray | np.generic | Handle) else _default([found])
-    if dtype is not found and (found is string or (found.kind == "complex" and dtype.kind != "complex")):
+    if dtype is not found and found is string:
         raise bad_call(TypeError, operator, f"{found} cannot be converted to {dtype}.")
+    if found.is_complex and not dtype.is_complex and dtype is not bool_:
+        array = array.real
     if array.dtype == dtype.numpy:
         return array
     with np.errstate(over="ignore", invalid="ignore"):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mycena.common.dispatch import Composite, Definition, as_tensor, composite
 from mycena.common.errors import bad_call
-from mycena.ir.dtypes import widened
+from mycena.ir.dtypes import float64, widened
 from mycena.ops import core, elementwise, reductions
 from mycena.ops.core import converted, masked
 from mycena.ops.elementwise.lifting import choose
@@ -15,6 +15,7 @@ from mycena.ops.joining import roll
 from mycena.ops.linear import bmm, check_ranks, matmul, mm
 from mycena.ops.parsing import axis_of, integer, replaced
 from mycena.ops.promotion import float_dtype, in_dtype, result_dtype, widening
+from mycena.ops.reductions.spread import safe_root
 from mycena.ops.shapes import unsqueeze
 from mycena.ops.summation import einsum, mv, outer
 from mycena.primitives.base import require
@@ -27,6 +28,8 @@ __all__ = [
     "addbmm", "addmm", "addmv", "addr", "baddbmm", "cdist", "cosine_similarity", "cov", "cross", "dist",
     "renorm", "vecdot",
 ]  # fmt: skip
+
+_MANY_POINTS = 32
 
 
 def _plus_product(name: str, multiply: Callable[[Tensor, Tensor], Tensor]) -> Definition:
@@ -113,14 +116,19 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 
 @composite
-@widening
 def _cdist(x: Tensor, y: Tensor, *, order: float) -> Tensor:
     fits = min(x.ndim, y.ndim) >= 2 and x.shape[-1] == y.shape[-1]
-    require(
-        fits, "both must be matrices with rows of one length, but the shapes are {} and {}.", x.shape, y.shape
-    )
-    # A matrix product would be quicker, but loses all accuracy for points that are close together.
-    return reductions.vector_norm(unsqueeze(x, -2) - unsqueeze(y, -3), order, -1)
+    message = "both must be matrices with rows of one length, but the shapes are {} and {}."
+    require(fits, message, x.shape, y.shape)
+    dtype = float_dtype(x, y)
+    if order != 2 or dtype.bits > 32 or min(x.shape[-2], y.shape[-2]) < _MANY_POINTS:
+        x, y = in_dtype(widened(dtype), x, y)
+        return converted(reductions.vector_norm(unsqueeze(x, -2) - unsqueeze(y, -3), order, -1), dtype.part)
+    # A product is much quicker, but cancels for points that are close together, so needs twice the digits.
+    x, y = in_dtype(float64, x, y)
+    lengths = reductions.sum(x * x, -1, True) + unsqueeze(reductions.sum(y * y, -1), -2)
+    squares = lengths - 2 * matmul(x, y.mT)
+    return converted(safe_root(choose(squares < lengths * 2e-15, 0, squares)), dtype)
 
 
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:

@@ -128,7 +128,7 @@ def _threefry(state: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def _long_words(state: Tensor, shape: Shape) -> Tensor:
+def long_words(state: Tensor, shape: Shape) -> Tensor:
     low, high = in_dtype(uint64, *_threefry(state, shape))
     return core.shift_left(high, like(high, 32)) | low
 
@@ -142,7 +142,7 @@ def _fraction(words: Tensor, bits: int, dtype: DType) -> Tensor:
 
 def unit_draws(state: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """Uniform numbers that `dtype` holds exactly, so that none rounds up to one. They are left widened."""
-    words = _long_words(state, shape) if dtype is float64 else _threefry(state, shape)[1]
+    words = long_words(state, shape) if dtype is float64 else _threefry(state, shape)[1]
     return _fraction(words, dtype.float_info.nmant + 1, widened(dtype))
 
 
@@ -216,7 +216,7 @@ def _randint(state: Tensor, low: Tensor, high: Tensor, *, shape: Shape, dtype: D
     # The remainder favours small values by one part in 2**64 / span.
     low, high = (converted(x, int64) if x.dtype.is_float else x for x in (low, high))
     start, end = in_dtype(uint64, low, high)
-    return converted(converted(start + core.fmod(_long_words(state, shape), end - start), int64), dtype)
+    return converted(converted(start + core.fmod(long_words(state, shape), end - start), int64), dtype)
 
 
 def _integers(name: str, low: Any, high: Any, shape: Shape, seed: int | None, dtype: DType) -> Tensor:

@@ -117,22 +117,20 @@ def distinct(x: Tensor, axis: int | None, order: str, name: str = "unique") -> t
     source, along = (ravel(x), 0) if axis is None else (x, axis_of(axis, x.ndim, name))
     items = np.moveaxis(array_of(source, name), along, 0)
     if order == "runs" or not items.size:
-        positions = np.arange(len(items))
+        ordered, positions = items, np.arange(len(items))
     elif items.ndim == 1 and items.dtype.kind != "c":
-        positions = leading(core.stop_gradient(source), 0)[1].asnumpy()
+        ordered, positions = (part.asnumpy() for part in leading(core.stop_gradient(source), 0))
     else:
         columns = items.reshape(len(items), -1).T[::-1]
         positions = np.lexsort(columns.astype(np.float32) if x.dtype.is_half else columns)
-    starts = _run_starts(items[positions])
-    edges = np.flatnonzero(starts)
+        ordered = items[positions]
+    edges = np.flatnonzero(_run_starts(ordered))
     firsts, counts = positions[edges], np.diff(edges, append=len(items))
-    numbers = np.arange(len(edges))
-    if order == "seen":
-        by_appearance = np.argsort(firsts)
-        numbers[by_appearance] = numbers.copy()
-        firsts, counts = firsts[by_appearance], counts[by_appearance]
-    inverse = np.empty(len(items), np.int64)
-    inverse[positions] = numbers[np.cumsum(starts) - 1]
+    by_appearance = np.argsort(firsts) if order == "seen" else np.arange(len(edges))
+    numbers, inverse = np.empty_like(edges), np.empty(len(items), np.int64)
+    numbers[by_appearance] = np.arange(len(edges))
+    inverse[positions] = numbers.repeat(counts)
+    firsts, counts = firsts[by_appearance], counts[by_appearance]
     inverse = inverse.reshape(x.shape) if axis is None else inverse
     return gather(source, firsts, along), core.copy(inverse), core.copy(counts)  # type: ignore[arg-type]
 

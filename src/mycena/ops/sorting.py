@@ -60,6 +60,24 @@ def _least(keys: np.ndarray, *, count: int, ordered: bool) -> np.ndarray:
     return np.sort(keys) if ordered else keys
 
 
+@on_host(lambda ranks: [ranks])
+def _wide_order(ranks: np.ndarray) -> np.ndarray:
+    """Ranks of 64 bits leave no room for positions, so their keys keep only the highest bits that vary."""
+    width = (ranks.shape[-1] - 1).bit_length()
+    keys = (ranks - ranks.min()).view(np.uint64)
+    dropped = max(0, int(keys.max()).bit_length() + width - 64)
+    keys >>= dropped
+    keys <<= width
+    keys |= np.arange(ranks.shape[-1], dtype=np.uint64)
+    keys.sort()
+    keys &= 2**width - 1
+    order = keys.view(np.int64)
+    if dropped and ((nearly := np.take_along_axis(ranks, order, -1))[..., 1:] < nearly[..., :-1]).any():
+        # This merge sort takes linear time on what is nearly in order.
+        return np.take_along_axis(order, np.argsort(nearly, stable=True), -1)
+    return order
+
+
 def _last_positions(x: Tensor) -> Tensor:
     return positions_along(x.ndim - 1, x.shape[-1], x.ndim)
 
@@ -100,9 +118,7 @@ def _order(ranks: Tensor, count: Extent, *, ordered: bool = True) -> Tensor:
     if ranks.dtype is int32:
         return _short_order(ranks, count, ordered=ordered)
     if count == ranks.shape[-1]:
-        # Wide ranks leave no room for positions, so they are sorted by their low halves and then their high.
-        low = _short_order(converted(ranks, int32) ^ int32.limits[0], count, ordered=True)
-        return _picked(low, _short_order(converted(_picked(ranks, low) >> 32, int32), count, ordered=True))
+        return _wide_order(ranks)
     bound = core.narrow(_least(ranks, count=count, ordered=False), ranks.ndim - 1, count - 1, 1)
     sides = converted(ranks > bound, int32) - converted(ranks < bound, int32)
     chosen = _short_order(sides, count, ordered=ordered)

@@ -145,7 +145,7 @@ def _erfinv(x: Tensor) -> Tensor:
     tail = core.select(size < 0.01, size * size, tail)
     middle = 2 / (math.pi * 0.147) - tail * 0.5
     root = core.sqrt(tail / (0.147 * (core.sqrt(middle * middle + tail / 0.147) + middle)))
-    for _ in range(3 if x.dtype is float64 else 2):
+    for _ in range(3 if x.dtype is float64 else 1):
         excess = core.select(size < 0.5, core.erf(root) - size, 1 - size - core.erfc(root))
         step = excess * (math.sqrt(math.pi) / 2) * core.exp(root * root)
         root = root - step / (1 + root * step)

@@ -18,7 +18,7 @@ from mycena.common.errors import bad_call
 from mycena.ir.dtypes import bool_
 from mycena.ir.extents import Polynomial
 from mycena.ops import core
-from mycena.ops.indexing import masked_fill, selection, taken
+from mycena.ops.indexing import flat_positions, masked_fill, selection, taken
 from mycena.ops.literals import from_literal
 from mycena.ops.mutation import overwrite
 from mycena.ops.parsing import integer
@@ -168,6 +168,11 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     view, arrays, first = _parse(x, key, "getitem")
     if not arrays:
         return core.alias(x) if view is x else view
+    if len(arrays) == 1 and _is_mask(mask := arrays[0][1]) and mask.ndim > 1:
+        # One index into the merged axes is quicker to find, and to follow, than one for each.
+        axis = arrays[0][0]
+        view = core.reshape(view, (*view.shape[:axis], mask.size, *view.shape[axis + mask.ndim :]))
+        arrays = [(axis, flat_positions(mask, "Indexing by a mask"))]
     axes, indices = _indices(arrays)
     result = _getitem(view, *indices, axes=axes, first=first)
     if (tracer := modes.state.mode.tracer) and all(

@@ -6,6 +6,7 @@ from ops.harness import Record, call, integers, normal, raises, uniform
 from mycena import ops
 
 A, B, CUBE, V = normal(3, 4), normal(4, 2), normal(2, 3, 4), normal(4)
+POINTS = normal(33, 5) + 9
 WHOLE, INTEGERS = integers(-9, 9, 3, 4), integers(-9, 9, 4, 3)
 
 
@@ -103,7 +104,7 @@ RECORDS = [
         ops.cdist,
         lambda x, y, p=2: np.linalg.norm(x[..., None, :] - y, p, -1),
         [call(CUBE, normal(5, 4))],
-        [call(A, A, 1.0), call(A, A + 1e-3, np.inf)],
+        [call(A, A, 1.0), call(A, A + 1e-3, np.inf), call(POINTS, np.r_[POINTS, POINTS + 1e-2])],
     ),
     Record(
         ops.cosine_similarity,

@@ -16,7 +16,7 @@ from mycena.ir.graph import TensorType
 from mycena.ops import core
 from mycena.ops.core import masked
 from mycena.ops.elementwise.lifting import choose
-from mycena.ops.host import on_host
+from mycena.ops.host import on_host, scipy_linalg, suits_scipy
 from mycena.ops.indexing import tril
 from mycena.ops.linalg.matrices import (
     adjoint,
@@ -37,6 +37,8 @@ __all__ = ["cholesky", "eig", "eigvals", "qr", "svd"]
 
 @on_host(lambda matrix: [matrix])
 def _cholesky(matrix: np.ndarray) -> np.ndarray:
+    if matrix.ndim == 2 and suits_scipy(matrix):
+        return scipy_linalg.cholesky(matrix.T, check_finite=False).T  # LAPACK's columns are our rows.
     return np.linalg.cholesky(matrix)
 
 

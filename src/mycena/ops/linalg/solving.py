@@ -10,7 +10,7 @@ from mycena.ir.graph import TensorType
 from mycena.ops import core
 from mycena.ops.core import converted
 from mycena.ops.elementwise.lifting import choose
-from mycena.ops.host import on_host
+from mycena.ops.host import on_host, scipy_linalg, suits_scipy
 from mycena.ops.indexing import tril, triu
 from mycena.ops.linalg.matrices import (
     adjoint,
@@ -34,6 +34,8 @@ _SMALLEST_BLOCK = 32
 
 @on_host(lambda matrix: [matrix])
 def _inverse(matrix: np.ndarray) -> np.ndarray:
+    if matrix.ndim == 2 and suits_scipy(matrix):
+        return scipy_linalg.inv(matrix, check_finite=False)
     return np.linalg.inv(matrix)
 
 
