@@ -54,9 +54,26 @@ def images(n):
     return [floats(n, 32, 8 * n, 8 * n)]
 
 
+def sequences(n):
+    return [floats(8 * n, 4 * n, 32 * n)]
+
+
 def alike(operands, sizes, call, **options):
     """A case whose call is spelled the same on `mycena.ops` and on `torch`."""
     return Case(operands, sizes, lambda ms, *xs: call(ms.ops, *xs), call, **options)
+
+
+def functional(operands, sizes, call):
+    """The same, on `mycena.ops` and on `torch.nn.functional`."""
+    return Case(
+        operands, sizes, lambda ms, *xs: call(ms.ops, *xs), lambda torch, *xs: call(torch.nn.functional, *xs)
+    )
+
+
+def layer(operands, build):
+    """A layer with weights of its own, built alike from each framework's `nn`."""
+    both = [lambda package, size: build(package.nn, size)] * 2
+    return Case(operands, BATCH, *both, comparable=False, layer=True)
 
 
 WIDE, MEDIUM, CUBIC, BATCH = (16, 2048), (16, 1024), (16, 512), (1, 8)
@@ -136,16 +153,6 @@ FAMILIES = {
             lambda n: [floats(n, 64, seed=seed) for seed in (0, 1)], MEDIUM, lambda f, x, y: f.cdist(x, y)
         ),
     },
-    "linear algebra": {
-        "inverse": alike(definite, CUBIC, lambda f, x: f.inverse(x)),
-        "cholesky": Case(
-            definite, CUBIC, lambda ms, x: ms.ops.cholesky(x), lambda torch, x: torch.linalg.cholesky(x)
-        ),
-        "qr": Case(definite, CUBIC, lambda ms, x: ms.ops.qr(x), lambda torch, x: torch.linalg.qr(x)),
-        "svd": Case(
-            definite, (16, 256), lambda ms, x: ms.ops.svd(x)[0], lambda torch, x: torch.linalg.svd(x)[1]
-        ),
-    },
     "fft": {
         "fft": Case(complexes, MEDIUM, lambda ms, x, _: ms.ops.fft(x), lambda torch, x, _: torch.fft.fft(x)),
         "rfft2": Case(square, MEDIUM, lambda ms, x: ms.ops.rfft2(x), lambda torch, x: torch.fft.rfft2(x)),
@@ -155,6 +162,80 @@ FAMILIES = {
         "randperm": alike(vector, MEDIUM, lambda f, x: f.randperm(len(x)), comparable=False),
         "multinomial": alike(
             lambda n: [abs(floats(n, n))], MEDIUM, lambda f, x: f.multinomial(x, 16, True), comparable=False
+        ),
+    },
+    "convolution": {
+        "conv2d 3x3": functional(
+            lambda n: [*images(n), floats(32, 32, 3, 3)], BATCH, lambda f, x, w: f.conv2d(x, w)
+        ),
+        "depthwise": functional(
+            lambda n: [*images(n), floats(32, 1, 3, 3)], BATCH, lambda f, x, w: f.conv2d(x, w, groups=32)
+        ),
+        "transposed": functional(
+            lambda n: [*images(n), floats(32, 16, 4, 4)],
+            BATCH,
+            lambda f, x, w: f.conv_transpose2d(x, w, None, 2, 1),
+        ),
+        "conv3d": functional(
+            lambda n: [floats(2, 16, *[3 * n] * 3), floats(32, 16, 3, 3, 3)],
+            BATCH,
+            lambda f, x, w: f.conv3d(x, w),
+        ),
+    },
+    "pooling": {
+        "max_pool2d": functional(images, BATCH, lambda f, x: f.max_pool2d(x, 3, 2)),
+        "avg_pool2d": functional(images, BATCH, lambda f, x: f.avg_pool2d(x, 2, 2)),
+        "adaptive_avg_pool2d": functional(images, BATCH, lambda f, x: f.adaptive_avg_pool2d(x, 7)),
+    },
+    "interpolation": {
+        "nearest": functional(images, BATCH, lambda f, x: f.interpolate(x, (x.shape[2] * 2,) * 2)),
+        "bilinear": functional(
+            images, BATCH, lambda f, x: f.interpolate(x, (x.shape[2] * 2,) * 2, mode="bilinear")
+        ),
+        "grid_sample": functional(
+            lambda n: [*images(n), np.tanh(floats(n, 8 * n, 8 * n, 2))],
+            BATCH,
+            lambda f, x, grid: f.grid_sample(x, grid, align_corners=False),
+        ),
+    },
+    "losses": {
+        "cross_entropy": functional(
+            lambda n: [floats(n, n), indices(n, n)], WIDE, lambda f, x, y: f.cross_entropy(x, y)
+        ),
+        "binary, with logits": functional(
+            lambda n: [floats(n, n), np.float32(floats(n, n, seed=1) > 0)],
+            MEDIUM,
+            lambda f, x, y: f.binary_cross_entropy_with_logits(x, y),
+        ),
+        "ctc_loss": functional(
+            lambda n: [
+                floats(20 * n, 4 * n, 32) - 4,
+                indices(31, 4 * n, 4 * n) + 1,
+                np.full(4 * n, 20 * n),
+                np.full(4 * n, 4 * n),
+            ],
+            BATCH,
+            lambda f, *xs: f.ctc_loss(*xs),
+        ),
+    },
+    "recurrent": {
+        "LSTM": layer(sequences, lambda nn, n: nn.LSTM(32 * n, 32 * n)),
+        "GRU": layer(sequences, lambda nn, n: nn.GRU(32 * n, 32 * n)),
+    },
+    "attention": {
+        "MultiheadAttention": layer(
+            lambda n: sequences(n) * 3, lambda nn, n: nn.MultiheadAttention(32 * n, 8)
+        ),
+    },
+    # Last, because the threads of NumPy's LAPACK go on spinning for a while.
+    "linear algebra": {
+        "inverse": alike(definite, CUBIC, lambda f, x: f.inverse(x)),
+        "cholesky": Case(
+            definite, CUBIC, lambda ms, x: ms.ops.cholesky(x), lambda torch, x: torch.linalg.cholesky(x)
+        ),
+        "qr": Case(definite, CUBIC, lambda ms, x: ms.ops.qr(x), lambda torch, x: torch.linalg.qr(x)),
+        "svd": Case(
+            definite, (16, 256), lambda ms, x: ms.ops.svd(x)[0], lambda torch, x: torch.linalg.svd(x)[1]
         ),
     },
 }

@@ -55,3 +55,8 @@ def test_large_operands_give_what_small_ones_do():
     np.testing.assert_allclose(
         ops.irfft2(tensor(x), (192, 383), norm="ortho"), np.fft.irfft2(x, (192, 383), norm="ortho"), atol=1e-9
     )
+
+
+def test_a_rule_is_told_which_gradients_are_needed_under_vmap():
+    x = uniform(1, 2, 2, 3)
+    np.testing.assert_allclose(ms.grad(ms.vmap(lambda row: ops.igamma(1.0, row)))(tensor(x)), np.exp(-x))

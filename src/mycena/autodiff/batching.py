@@ -225,6 +225,7 @@ def _batched(definition: Definition, batched: tuple[bool, ...]) -> Definition:
     result.operator.is_generic, result.operator.has_effect = operator.is_generic, operator.has_effect
     # A composite's own rule may be more stable than its body's gradient, or deliberately different.
     result.rule = gradient if rule is None and definition.rule else None
+    result.is_selective = definition.is_selective
     return result
 
 
