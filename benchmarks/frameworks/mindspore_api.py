@@ -28,7 +28,7 @@ class Framework(ChannelsFirst):
         self.convolve = lambda x, kernel, stride, padding, groups: ops.conv2d(
             x, kernel, None, stride, "pad", padding, 1, groups
         )
-        self.upsample = lambda x: ops.ResizeNearestNeighbor((2 * x.shape[2], 2 * x.shape[3]))(x)
+        self.upsample = lambda x: ops.repeat_interleave(ops.repeat_interleave(x, 2, 2), 2, 3)
         self.join_channels = lambda first, second: ops.concat((first, second), 1)
         self.sum_rows = ops.unsorted_segment_sum
         self._norms = 0
