@@ -30,7 +30,9 @@ class Framework(ChannelsFirst):
         )
         self.upsample = lambda x: ops.repeat_interleave(ops.repeat_interleave(x, 2, 2), 2, 3)
         self.join_channels = lambda first, second: ops.concat((first, second), 1)
-        self.sum_rows = lambda x, rows, count: ops.tensor_scatter_add(ops.zeros((count, x.shape[1])), rows[:, None], x)
+        self.sum_rows = lambda x, rows, count: ops.tensor_scatter_add(
+            ops.zeros((count, x.shape[1])), rows[:, None], x
+        )
         self._norms = 0
 
     def tensor(self, array):

@@ -141,3 +141,35 @@ def test_an_optimiser_over_many_parameters_is_one_parallel_phase():
     *scalars, updates = step.specialisations[0].program.plan.phases
     assert len(scalars) <= 1
     assert len(updates) > 30
+
+
+def attention_gradients(query, key, value):
+    def attention(query, key, value):
+        return ops.square(ops.softmax(query @ key.swapaxes(1, 2) * 0.2, -1) @ value).sum()
+
+    return ms.grad(attention, (0, 1, 2))(query, key, value)
+
+
+def test_long_attention_never_stores_its_scores(machine):
+    plan = plan_of(attention_gradients, machine, *[(4, 2048, 64)] * 3)
+    scores = 4 * 2048 * 2048 * 4
+    assert sum(buffer.bytes for buffer in intermediates(plan)) < scores / 2
+    assert all(buffer.bytes <= 2 << 20 for launch in plan.launches for buffer in launch.local)
+
+
+def test_rematerialised_attention_gives_the_eager_gradients():
+    operands = [ms.Tensor(each) for each in np.random.default_rng(0).standard_normal((3, 2, 801, 16), "f")]
+    compiled = ms.jit(attention_gradients, fullgraph=True)
+    for actual, expected in zip(compiled(*operands), attention_gradients(*operands)):
+        np.testing.assert_allclose(actual.asnumpy(), expected.asnumpy(), rtol=1e-4, atol=1e-5)
+
+
+def test_a_sum_across_many_tiles_leaves_few_partial_results(machine):
+    def function(x, weight):
+        hidden = ops.relu(x @ weight)
+        return hidden.T @ x
+
+    launch = next(
+        each for each in plan_of(function, machine, (1 << 16, 256), (256, 256)).launches if each.run
+    )
+    assert np.prod(launch.counts) <= 32 < launch.run.tiles

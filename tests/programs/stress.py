@@ -1,6 +1,7 @@
 """Changes to the compiler's surroundings that bring out faults which small programs would otherwise hide."""
 
 import collections
+import dataclasses
 import functools
 import math
 import random
@@ -11,6 +12,7 @@ import numpy as np
 
 from mycena.backends.cpu.target import host_target
 from mycena.loops.routine import GRID_RANK
+from mycena.passes.rematerialise import rematerialise
 from mycena.runtime.buffers import allocator
 from mycena.runtime.device import Cpu, available_threads
 
@@ -58,11 +60,25 @@ def stressed(program):
         # A merge that costs no more than its parts is always taken.
         return 10_000.0, tuple(sizes)
 
+    def any_run(work, counts, machine):
+        chooser = random.Random(f"{program.seed} {counts}")
+        position = chooser.randrange(len(counts) or 1)
+        return position, chooser.randint(1, counts[position] if counts else 1)
+
+    def rematerialise_anything(kernels, external, machine):
+        return rematerialise(kernels, external, dataclasses.replace(machine, second_cache=16))
+
     with ExitStack() as stack:
         if not program.jit_inside:
             stack.enter_context(mock.patch("mycena.runtime.program.allocator", memory.allocator))
         if program.forced_tiles:
-            stack.enter_context(mock.patch("mycena.passes.fusion.best_tiles", any_tiles))
+            for name, replacement in {
+                "kernels.best_tiles": any_tiles,
+                "tiling.serial_run": any_run,
+                "plan.rematerialise": rematerialise_anything,
+                "rematerialise.worth_rematerialising": lambda *_: True,
+            }.items():
+                stack.enter_context(mock.patch(f"mycena.passes.{name}", replacement))
         if program.instructions:
             cpu = _older_cpu(program.instructions)
             stack.enter_context(mock.patch("mycena.runtime.program.default_cpu", lambda: cpu))

@@ -17,8 +17,8 @@ from mycena.loops.nest import Nest
 from mycena.loops.scalar import Access, Buffer, Check, Expression
 
 GRID_RANK = 3
-"""How many coordinates identify a tile."""
-_STILL: Shape = (0,) * GRID_RANK
+"""How many coordinates identify a task. One more, which counts the task's own tiles, identifies a tile."""
+_STILL: Shape = (0,) * (GRID_RANK + 1)
 
 STATUS = Buffer(int64, ())
 """Where a failed check is reported: word 0 gets the check's number, and that word the offending value."""
@@ -71,6 +71,8 @@ class Output(NamedTuple):
     scattered: bool
     scanned: bool = False
     factor: int | None = None
+    resumes: int | None = None
+    """For a reduction, a parameter that is not zero when the target holds a total to go on from."""
 
 
 class Routine(NamedTuple):
@@ -101,6 +103,14 @@ class Cut(NamedTuple):
 
     coordinate: int
     size: Extent
+    run: int = 1
+    """How many consecutive tiles each task takes. The coordinate then numbers these runs."""
+
+    def steps(self, step: Extent) -> Shape:
+        """What each coordinate adds to something that moves by `step` from one tile to the next."""
+        steps = list(_STILL)
+        steps[self.coordinate], steps[GRID_RANK] = step * self.run, step if self.run > 1 else 0
+        return tuple(steps)
 
 
 class Placement(NamedTuple):
@@ -109,7 +119,7 @@ class Placement(NamedTuple):
     memory: Buffer
     strides: Shape
     steps: Shape | None = None
-    """If given, each tile has its own copy, this many elements on for each coordinate."""
+    """If given, each task has its own copy, this many elements on for each coordinate."""
     local: bool = False
     """Whether it holds only the running tile's part."""
 
@@ -150,10 +160,10 @@ class _Translator:
         return Parameter(self.parameter(Argument(None, offset, steps, limit)), 4 if typical < 8 else 256)
 
     def steps(self, index: Index) -> Shape:
-        steps = list(_STILL)
-        for axis, cut in self.cuts.items():
-            steps[cut.coordinate] = index.terms.get(axis, 0) * cut.size
-        return tuple(steps)
+        moves = [
+            cut.steps(index.terms[axis] * cut.size) for axis, cut in self.cuts.items() if axis in index.terms
+        ]
+        return tuple(map(sum, zip(*moves))) if moves else _STILL
 
     def draft(self, index: Index, constant: Size) -> int:
         strides, extras = {}, []
@@ -222,8 +232,8 @@ class _Loop:
     extent: Extent
     """Within a whole tile."""
     total: Extent | None = None
-    """If the last tile is shorter: the extent over all tiles, which `coordinate` numbers."""
-    coordinate: int = 0
+    """If the last tile is shorter: the extent over all tiles, which `cut` numbers."""
+    cut: Cut | None = None
 
 
 def _loops(nest: Nest, cuts: Mapping[Axis, Cut], drafts: list[_Draft]) -> list[_Loop]:
@@ -233,7 +243,7 @@ def _loops(nest: Nest, cuts: Mapping[Axis, Cut], drafts: list[_Draft]) -> list[_
         if cut is None or exact_quotient(axis.extent, cut.size) is not None:
             loops.append(_Loop(axis, axis.extent if cut is None else cut.size))
         else:
-            loops.append(_Loop(axis, cut.size, axis.extent, cut.coordinate))
+            loops.append(_Loop(axis, cut.size, axis.extent, cut))
     loops = [loop for loop in loops if not same(loop.extent, 1) or loop.axis is nest.panel]
 
     def continues(outer: _Loop, inner: _Loop) -> bool:
@@ -249,7 +259,7 @@ def _loops(nest: Nest, cuts: Mapping[Axis, Cut], drafts: list[_Draft]) -> list[_
         inner = next((loop for loop in loops[position + 1 :] if continues(outer, loop)), None)
         if inner is not None:
             inner.total = None if outer.total is None else outer.total * inner.extent
-            inner.extent, inner.coordinate = outer.extent * inner.extent, outer.coordinate
+            inner.extent, inner.cut = outer.extent * inner.extent, outer.cut
             del loops[position]
     return loops
 
@@ -265,12 +275,14 @@ def tile_call(
     loops = _loops(nest, cuts, translator.drafts)
 
     def extent_of(loop: _Loop) -> Size:
-        if loop.total is None:
+        if loop.total is None or loop.cut is None:
             return translator.size(loop.extent)
-        steps = tuple(-loop.extent if coordinate == loop.coordinate else 0 for coordinate in range(GRID_RANK))
-        return translator.size(loop.total, steps, loop.extent)
+        return translator.size(loop.total, loop.cut.steps(-loop.extent), loop.extent)
 
     extents = tuple(map(extent_of, loops))
+    resumes = None
+    if any(cut.run > 1 and axis in nest.reduced for axis, cut in cuts.items()):
+        resumes = translator.parameter(Argument(None, 0, (*_STILL[1:], 1)))
     affines = [
         Affine(
             draft.constant,
@@ -297,6 +309,7 @@ def tile_call(
                 store.scattered,
                 store.scanned,
                 None if store.factor is None else translator.numbers[store.factor],
+                resumes if store.is_reduction else None,
             )
             for store, (pointer, index) in zip(nest.stores, targets)
         ),

@@ -12,7 +12,7 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mycena.common.dispatch import as_tensor, composite
-from mycena.ir.extents import Shape, ceiling_divide, product
+from mycena.ir.extents import Shape, ceiling_divide, hint, product
 from mycena.ops import core, winograd
 from mycena.ops.linear import along_channels, contracted, widened_operands
 from mycena.ops.windowing import Geometry, geometry, padded
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = ["conv1d", "conv2d"]
+
+_NARROW = 8
+"""Channels that would leave most of a vector idle."""
 
 
 def _grouped(x: Tensor, axis: int, groups: int) -> Tensor:
@@ -105,6 +108,21 @@ def _phases(extent: Any, size: int, stride: int, dilation: int, before: int) -> 
     return phases
 
 
+def _spread_windows(gradient: Tensor, weight: Tensor, layout: Geometry, extents: Shape) -> Tensor:
+    """The input's gradient as each window's, added up. Its vectors run along taps and channels together."""
+    rank, padding = len(extents), layout.padding_for(extents, weight.shape[2:])
+    spatial = range(2, 2 + rank)
+    pixels, filters = (
+        core.transpose(gradient, order=(0, *spatial, 1)),
+        core.transpose(weight, order=(*spatial, 1, 0)),
+    )
+    windows = core.transpose(contracted(pixels, filters), order=(0, 1 + 2 * rank, *range(1, 1 + 2 * rank)))
+    whole = tuple(before + extent + after for extent, (before, after) in zip(extents, padding))
+    summed = core.overlap_add(windows, extents=whole, strides=layout.strides, dilations=layout.dilations)
+    starts = (0, 0, *(before for before, _ in padding))
+    return core.slice_(summed, starts=starts, steps=(1,) * len(starts), shape=(*summed.shape[:2], *extents))
+
+
 @composite
 def _convolve_for_input(
     gradient: Tensor, weight: Tensor, *, layout: Geometry, groups: int, extents: Shape
@@ -124,6 +142,8 @@ def _convolve_for_input(
             for extent, before, count in zip(extents, befores, gradient.shape[2:])
         )
         return winograd.convolve(gradient, weight, padding, BACKWARD_TILE, for_input=True)
+    if groups == 1 and hint(shape[1]) <= _NARROW < hint(weight.shape[0]) and hint(product(sizes)) > 1:
+        return _spread_windows(gradient, weight, layout, extents)
     if not all(by_axis):
         return core.full(value=0, dtype=gradient.dtype, shape=shape)
     padding = tuple(
@@ -135,6 +155,11 @@ def _convolve_for_input(
     )
     gradient = padded(gradient, padding)
     filters = core.transpose(_grouped(weight, 0, groups), order=(0, 2, 1, *range(3, 3 + len(sizes))))
+    if math.prod(map(len, by_axis)) > 1 and hint(filters.shape[1]) > _NARROW:
+        # The phases take their taps out of one copy with channels last, and not each by a gather.
+        last = core.transpose(filters, order=(0, *range(2, filters.ndim), 1))
+        stored = core.transform(last, axes=(), matrix=())
+        filters = core.transpose(stored, order=(0, filters.ndim - 1, *range(1, filters.ndim - 1)))
 
     def part(phases: tuple[_Phase, ...]) -> Tensor:
         firsts, _, last_taps, taps, tap_steps, starts, gaps = zip(*phases)

@@ -64,8 +64,8 @@ def suits(tile: int, layout: Geometry, groups: int, weight: Shape, output: Shape
         return False
     (outputs, channels), (batch, _, height, width) = map(hint, weight[:2]), map(hint, output)
     tiles = batch * -(-height // tile) * -(-width // tile)
-    # Transforming an element costs about 8 multiplications, or 40 for a filter's, which goes to memory.
-    for_each_element = (tiles + 40) * outputs * channels + 8 * tiles * (outputs + channels)
+    # Transforming an element costs about 8 multiplications, or 20 for a filter's, which is transposed too.
+    for_each_element = (tiles + 20) * outputs * channels + 8 * tiles * (outputs + channels)
     return (tile + 2) ** 2 * for_each_element < 0.8 * 9 * batch * height * width * outputs * channels
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mycena.ir.dtypes import DType
@@ -16,19 +16,29 @@ from mycena.ir.extents import hint
 from mycena.loops.index import Axis
 from mycena.loops.nest import Nest
 from mycena.loops.routine import GRID_RANK
-from mycena.loops.scalar import operation_cost
+from mycena.loops.scalar import Buffer, operation_cost
 from mycena.passes.machine import Machine
 
 _NEAR = 1 / 64
 """Cycles for a byte from the core's own second-level cache."""
 _FAR = 1 / 12
-"""Cycles for a byte from the shared cache or memory."""
+"""Cycles for a byte from the shared cache. From memory it takes about twice as many."""
+_PARTIAL = 2.5 * _FAR
+"""Cycles for a byte of a partial result, which is written and then read by another thread."""
+_UNEVEN = 0.125
+"""Threads never finish together: on average they wait for this much of a task."""
+_LONGEST_RUN = 64
 _CALL = 120
 _BARRIER = 2500
 _RESTART = 16
 """Cycles lost each time a run of consecutive addresses ends and the prefetcher must find the next."""
 _MOST_TILES = 1 << 14
-_OPERATIONS_PER_BYTE = 2.5
+_OPERATIONS_PER_BYTE = 1.5
+
+
+def traffic_cycles(size: float, machine: Machine) -> float:
+    """To fetch a buffer that another kernel left. The larger it is, the less of it is still in any cache."""
+    return size * _FAR * (1 + min(1, size / (4 * machine.second_cache)))
 
 
 def worth_recomputing(operations: int, loaded: float, itemsize: int, uses: float, broadcast: bool) -> bool:
@@ -77,6 +87,8 @@ class Work:
     """Cycles that are spent again for each further tile along these dimensions."""
     resident: tuple[tuple[int, float], ...]
     """Bytes in use at once, which tiles along these dimensions divide."""
+    partial: tuple[tuple[int, float], ...] = ()
+    """Bytes of results that each tile along these dimensions contributes to."""
 
     def projected(self, dimensions: Sequence[int]) -> Work:
         """This work over a grid of just the given dimensions, in that order."""
@@ -88,26 +100,47 @@ class Work:
                 totals[kept] = totals.get(kept, 0) + amount
             return tuple(totals.items())
 
-        return Work(self.cycles, self.reused, self.nests, project(self.repeated), project(self.resident))
+        return Work(
+            self.cycles, self.reused, self.nests, *map(project, (self.repeated, self.resident, self.partial))
+        )
 
-    def joined(self, other: Work, shared_bytes: float) -> Work:
-        """Both in one kernel, where `shared_bytes` are no longer fetched from afar."""
-        repeated, resident = dict(self.repeated), dict(self.resident)
+    def joined(self, other: Work, shared_bytes: float, saved: float, restarts: Sequence[float]) -> Work:
+        """Both in one kernel, where `shared_bytes` are no longer fetched from afar.
+
+        That saves `saved` cycles, and along each dimension `restarts` cycles for each further tile.
+        """
+        repeated, resident, partial = dict(self.repeated), dict(self.resident), dict(self.partial)
+        for position, cycles in enumerate(restarts):
+            repeated[1 << position] = repeated.get(1 << position, 0) - cycles
+        for mask, size in other.partial:
+            partial[mask] = partial.get(mask, 0) + size
         for mask, cycles in other.repeated:
             repeated[mask] = repeated.get(mask, 0) + cycles
         for mask, size in other.resident:
             resident[mask] = max(resident.get(mask, 0), size)
         return Work(
-            self.cycles + other.cycles - shared_bytes * _FAR,
+            self.cycles + other.cycles - saved,
             self.reused + other.reused + shared_bytes,
             self.nests + other.nests,
             tuple(repeated.items()),
             tuple(resident.items()),
+            tuple(partial.items()),
         )
 
 
-def nest_work(nest: Nest, grid: Sequence[Axis], machine: Machine) -> Work:
-    """The work of one nest, with these axes as its grid's dimensions."""
+def restart_cycles(nest: Nest, axis: Axis) -> dict[Buffer, float]:
+    """For each buffer, what one more cut along `axis` loses by breaking up its runs of addresses."""
+    cycles, extent = {}, hint(axis.extent)
+    for access in reversed((*nest.writes, *nest.reads)):
+        if stride := abs(hint(access.flat.terms.get(axis, 0))) * access.buffer.dtype.itemsize:
+            cycles[access.buffer] = max(1.0, nest.footprints[access.buffer] / (stride * extent)) * _RESTART
+    return cycles
+
+
+def nest_work(
+    nest: Nest, grid: Sequence[Axis], restarts: Sequence[Mapping[Buffer, float]], machine: Machine
+) -> Work:
+    """The work of one nest, with these axes as its grid's dimensions, and their `restart_cycles`."""
     lanes = min(machine.lanes(store.value.dtype) for store in nest.stores)
     if nest.panel is not None:
         cycles = nest.points / min(lanes, hint(nest.panel.extent)) / 2
@@ -115,27 +148,50 @@ def nest_work(nest: Nest, grid: Sequence[Axis], machine: Machine) -> Work:
         operations = sum(operation_cost(expression.operation) for expression in nest.expressions)
         cycles = nest.points / lanes * (operations + len(nest.reads) + len(nest.stores)) / 2.5
     arithmetic, everything = cycles, (1 << len(grid)) - 1
-    repeated, resident, counted = [], [], set()
+    repeated, resident, partial, counted = [], [], [], set()
     for access in (*nest.writes, *nest.reads):
         if access.buffer in counted:
             continue
         counted.add(access.buffer)
         size, axes = nest.footprints[access.buffer], nest.axes_of(access.indices)
         mask = sum(1 << position for position, axis in enumerate(grid) if axis in axes)
-        cycles += size * _FAR
+        cycles += traffic_cycles(size, machine)
         resident.append((mask, float(size)))
-        # A reduction across tiles leaves a partial result in each, to be written and then read back.
-        again = 3 * _FAR if access in nest.writes else _NEAR if size < machine.second_cache / 2 else _FAR / 2
-        repeated.append((everything & ~mask, size * again))
-        for position, axis in enumerate(grid):
-            stride = abs(hint(access.flat.terms.get(axis, 0))) * access.buffer.dtype.itemsize
-            if stride:
-                runs = max(1.0, size / (stride * hint(axis.extent)))
-                repeated.append((1 << position, runs * _RESTART))
+        if access not in nest.writes:
+            repeated.append((everything & ~mask, size * _again(size, machine)))
+        elif mask != everything:
+            partial.append((everything & ~mask, float(size)))
+    repeated += [(1 << position, sum(each.values())) for position, each in enumerate(restarts)]
     if nest.panel is None and nest.axes and nest.axes[-1] in grid:
         # Each cut across the vectors' own axis leaves half a vector idle in every row.
         repeated.append((1 << grid.index(nest.axes[-1]), arithmetic / hint(nest.axes[-1].extent) * lanes / 2))
-    return Work(cycles, 0, 1, tuple(repeated), tuple(resident)).projected(range(len(grid)))
+    return Work(cycles, 0, 1, tuple(repeated), tuple(resident), tuple(partial)).projected(range(len(grid)))
+
+
+def _again(size: float, machine: Machine) -> float:
+    """Cycles for each byte of something that every tile reads."""
+    return _NEAR if size < machine.second_cache / 2 else _FAR / 2
+
+
+def serial_run(work: Work, counts: Sequence[int], machine: Machine) -> tuple[int, int]:
+    """A dimension, and how many consecutive tiles along it one task should take.
+
+    Each task leaves a partial result for a reduction across tiles. Fewer tasks leave fewer of those to write
+    and combine, but finish less evenly.
+    """
+    if not work.partial or not counts:
+        return 0, 1
+    sizes = [sum(size for mask, size in work.partial if mask >> at & 1) for at in range(len(counts))]
+    position = max(range(len(counts)), key=lambda at: sizes[at] * (counts[at] - 1))
+    count, size = counts[position], sizes[position]
+    if count == 1 or not size:
+        return 0, 1
+    others = math.prod(counts) // count
+    balanced = math.sqrt(_UNEVEN * machine.cores * max(work.cycles, 0) / (others * size * _PARTIAL))
+    # Whole rounds of tasks keep every core busy to the end.
+    rounds = max(1, round(balanced * others / machine.cores))
+    runs = min(count, math.ceil(rounds * machine.cores / others))
+    return position, min(_LONGEST_RUN, -(-count // runs))
 
 
 def _kernel_cycles(work: Work, counts: Sequence[int], machine: Machine) -> float:
@@ -148,11 +204,19 @@ def _kernel_cycles(work: Work, counts: Sequence[int], machine: Machine) -> float
     spilled = 1 / (1 + (0.75 * machine.second_cache / max(resident, 1)) ** 2)
     per_byte = _NEAR * (0.75 if resident <= machine.first_cache else 1) + (_FAR - _NEAR) * spilled
     total = work.cycles + work.reused * per_byte + tiles * work.nests * _CALL
+    # Tiles far beyond the cache slow their own operands too, and leave nothing to gain by the next merge.
+    total *= 1 + 0.05 * min(3, math.log2(max(1, resident / machine.second_cache)))
     total += sum(cycles * (along[mask] - 1) for mask, cycles in work.repeated)
     if tiles == 1:
         return total
-    # Threads never finish together: on average they wait for a fraction of a tile.
-    return total * (1 / min(tiles, machine.cores) + 0.125 / tiles) + _BARRIER
+    position, length = serial_run(work, counts, machine)
+    share = -(-counts[position] // length) / counts[position]
+    for mask, size in work.partial:
+        copies = along[mask] * (share if mask >> position & 1 else 1)
+        resumed = 2 * _again(size * along[mask] / tiles, machine)
+        total += size * (_PARTIAL * (copies if copies > 1.5 else 0) + resumed * (along[mask] - copies))
+    tasks = tiles * share
+    return total * (1 / min(tasks, machine.cores) + _UNEVEN / tasks) + _BARRIER
 
 
 def _next_tile(units: int, size: int) -> int:
@@ -163,7 +227,10 @@ def _next_tile(units: int, size: int) -> int:
         for candidate in range(half, max(half * 2 // 3, half - 64, 1) - 1, -1)
         if units % candidate == 0
     )
-    return next(near, half if half < 32 else (half + 15) // 16 * 16)
+    # Whole vectors come first, in case this is their axis.
+    return max(
+        near, key=lambda candidate: candidate % 16 == 0, default=half if half < 32 else (half + 15) // 16 * 16
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -201,9 +268,24 @@ def worth_holding(written: int, shared: int, distance: int) -> bool:
     return distance <= 32 or written <= max(1 << 18, shared // 2)
 
 
-def worth_serialising(first: float, second: float, shared: float) -> bool:
+def worth_serialising(first: float, second: float, saved: float) -> bool:
     """Whether to join kernels that have no grid in common. Left apart, they may share a parallel phase."""
-    return first + second <= 2 * _BARRIER or shared * _FAR >= 0.05 * min(first, second)
+    return first + second <= 2 * _BARRIER or saved >= 0.05 * min(first, second)
+
+
+def worth_rematerialising(extra: float, size: int, needed: int, machine: Machine) -> bool:
+    """Whether to spend `extra` cycles, and keep `needed` bytes, so as not to write `size` bytes.
+
+    Where far less is kept, as it is for attention over long sequences, the memory is worth some time too.
+    """
+    ratio = size / max(needed, 1)
+    premium = min(max(ratio - 3, 1), 16)
+    return extra * machine.cores < traffic_cycles(size, machine) * premium
+
+
+def outweighs(size: int, shared: int, machine: Machine) -> bool:
+    """Whether a buffer of `size` matters so much more than `shared` bytes that its merges come first."""
+    return size >= max(8 * shared, 2 * machine.second_cache)
 
 
 def worth_merging(together: float, first: float, second: float) -> bool:

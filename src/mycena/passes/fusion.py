@@ -1,169 +1,40 @@
-"""Groups loop nests into kernels that work a tile at a time.
-
-A kernel is a list of nests and a grid. Each dimension of the grid is an axis in every nest, chosen so
-that a tile of one nest needs only the same tile of those before it. A thread then takes a tile through
-all the nests while its data is in cache, and no thread waits for another until the kernel ends.
-
-This one mechanism gives stitched reductions (a softmax by rows), prologues and epilogues of matrix
-products and convolutions, attention by heads, and small networks by slices of the batch. Whether a
-legal merge is worthwhile is for `passes.cost` to say.
-"""
+"""Decides which nests share a kernel. Each in program order tries to join its neighbours' kernels."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 
-from mycena.ir.extents import Extent, hint, same
-from mycena.loops.index import Axis
-from mycena.loops.nest import Nest, leading_axes
+from mycena.loops.nest import Nest
 from mycena.loops.scalar import Buffer
 from mycena.loops.steps import Opaque, Step, buffers_of, can_fail
-from mycena.passes.cost import Work, best_tiles, nest_work, worth_holding, worth_merging, worth_serialising
+from mycena.passes.cost import (
+    outweighs,
+    worth_holding,
+    worth_merging,
+    worth_serialising,
+)
+from mycena.passes.kernels import Kernel, Merge, absorb, plan_merge, single_kernel
 from mycena.passes.machine import Machine
 from mycena.passes.options import Options
 
-_SERIAL = "each tile of one needs all of the other, and together they would run on one thread"
 _MOST_CANDIDATES = 4
 _PULL = 0.02
 """How many shared bytes a cycle of a neighbour's work counts for, in choosing which to try first."""
 
 
-@dataclass
-class Dimension:
-    """One direction in which a kernel can be cut, into at most `units` parts."""
-
-    units: Extent
-    axes: dict[Nest, Axis]
-    owners: dict[Buffer, int | None]
-    """For each buffer, its dimension that is cut alike in every access, if there is one."""
-
-
-@dataclass(eq=False)
-class Kernel:
-    steps: list[tuple[int, Step]]
-    """Each with its position in the program."""
-    written: dict[Buffer, bool]
-    """Every buffer that it touches, and whether it writes to it."""
-    footprints: dict[Buffer, int] = field(default_factory=dict)
-    dimensions: list[Dimension] = field(default_factory=list)
-    work: Work | None = None
-    """None for an opaque step, which never merges."""
-    cycles: float = 0
-    tiles: tuple[int, ...] = ()
-    """A tile's size along each dimension, in units."""
-    first: int = 0
-    last: int = 0
-    """The positions of its first and last steps."""
-    island: Hashable = None
-    refusals: dict[Buffer, str] = field(default_factory=dict)
-    """For buffers that it shares with another kernel, why the two are not one."""
-
-    @property
-    def nests(self) -> list[Nest]:
-        return [step for _, step in sorted(self.steps, key=lambda pair: pair[0]) if isinstance(step, Nest)]
-
-
-def single_kernel(step: Step, machine: Machine, position: int = 0) -> Kernel:
-    read, written = buffers_of(step)
-    kernel = Kernel([(position, step)], dict.fromkeys(read, False) | dict.fromkeys(written, True))
-    kernel.first = kernel.last = position
-    if isinstance(step, Opaque):
-        return kernel
-    accesses = step.reads + step.writes
-    kernel.footprints = dict(step.footprints)
-    leaders = list(map(leading_axes, accesses))
-    for axis in step.axes:
-        owners: dict[Buffer, int | None] = {}
-        for access, leading in zip(accesses, leaders):
-            owner = leading.get(axis)
-            owners[access.buffer] = owner if owners.get(access.buffer, owner) == owner else None
-        # Tiles of a scatter could collide unless each has a part of the target to itself.
-        collides = any(store.scattered and owners[store.target.buffer] is None for store in step.stores)
-        ordered = axis in step.reduced and any(store.scanned for store in step.stores)
-        if axis is not step.panel and not collides and not ordered:
-            kernel.dimensions.append(Dimension(axis.extent, {step: axis}, owners))
-    kernel.work = nest_work(step, [dimension.axes[step] for dimension in kernel.dimensions], machine)
-    units = tuple(hint(dimension.units) for dimension in kernel.dimensions)
-    kernel.cycles, kernel.tiles = best_tiles(kernel.work, units, machine)
-    return kernel
-
-
-@dataclass
-class _Merge:
-    pairs: list[tuple[int, int, Extent]]
-    """The dimensions of the two kernels that correspond, with their common units."""
-    work: Work
-    cycles: float
-    tiles: tuple[int, ...]
-
-
-def _common_units(first: Extent, second: Extent) -> Extent:
-    if isinstance(first, int) and isinstance(second, int):
-        return math.gcd(first, second)
-    return first if same(first, second) else 1
-
-
-def _assess(large: Kernel, small: Kernel, machine: Machine) -> _Merge | str:
-    """How the two kernels would run as one, if that is quicker, or else why it is not."""
+def _assess(large: Kernel, small: Kernel, machine: Machine) -> Merge | str:
+    """The merge if it is quicker, or else why it is not."""
     if large.work is None or small.work is None:
         return "a branch, loop or call comes between"
-    shared = [buffer for buffer in small.written if buffer in large.written]
-    binding = [buffer for buffer in shared if small.written[buffer] or large.written[buffer]]
-    pairs: list[tuple[int, int, Extent]] = []
-    for first, one in enumerate(large.dimensions):
-        for second, other in enumerate(small.dimensions):
-            agreed = {
-                buffer
-                for buffer in shared
-                if one.owners[buffer] is not None and one.owners[buffer] == other.owners[buffer]
-            }
-            units = _common_units(one.units, other.units) if agreed and agreed.issuperset(binding) else 1
-            if not same(units, 1) and all(second != taken for _, taken, _ in pairs):
-                pairs.append((first, second, units))
-                break
-    saved = sum(
-        min(large.footprints[buffer], small.footprints[buffer]) * (2 if buffer in binding else 1)
-        for buffer in shared
-        if buffer in binding
-        or any(large.dimensions[first].owners[buffer] is not None for first, _, _ in pairs)
-    )
-    if not pairs and not worth_serialising(large.cycles, small.cycles, saved):
-        return _SERIAL
-    work = large.work.projected([pair[0] for pair in pairs]).joined(
-        small.work.projected([pair[1] for pair in pairs]), saved
-    )
-    cycles, tiles = best_tiles(work, tuple(hint(pair[2]) for pair in pairs), machine)
-    if worth_merging(cycles, large.cycles, small.cycles):
-        return _Merge(pairs, work, cycles, tiles)
-    if not pairs:
-        return _SERIAL
-    slowdown = cycles / (large.cycles + small.cycles)
+    merge = plan_merge(large, small, machine)
+    if (merge.pairs or worth_serialising(large.cycles, small.cycles, merge.saved)) and worth_merging(
+        merge.cycles, large.cycles, small.cycles
+    ):
+        return merge
+    if not merge.pairs:
+        return "each tile of one needs all of the other, and together they would run on one thread"
+    slowdown = merge.cycles / (large.cycles + small.cycles)
     return f"the tiles that suit both would take an estimated {slowdown:.2f} times as long"
-
-
-def _absorb(large: Kernel, small: Kernel, merge: _Merge) -> None:
-    dimensions = []
-    for first, second, units in merge.pairs:
-        dimension, other = large.dimensions[first], small.dimensions[second]
-        dimension.units = units
-        dimension.axes.update(other.axes)
-        for buffer, owner in other.owners.items():
-            dimension.owners[buffer] = owner if dimension.owners.get(buffer, owner) == owner else None
-        dimensions.append(dimension)
-    for buffer, written in small.written.items():
-        large.written[buffer] = written or large.written.get(buffer, False)
-        large.footprints[buffer] = max(small.footprints[buffer], large.footprints.get(buffer, 0))
-    large.steps += small.steps
-    large.first, large.last = min(large.first, small.first), max(large.last, small.last)
-    large.refusals |= small.refusals
-    large.dimensions, large.work, large.cycles, large.tiles = (
-        dimensions,
-        merge.work,
-        merge.cycles,
-        merge.tiles,
-    )
 
 
 class _Precedence:
@@ -226,8 +97,31 @@ class _Precedence:
         return list(order)
 
 
+class _Future:
+    """What the steps that have not been placed yet will read."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._last_reader: dict[Buffer, int] = {}
+        self._needs: dict[Buffer, int] = {}
+        """The positions, as bits, of the steps that any of its readers depends on."""
+        sources: dict[Buffer, int] = {}
+        for position, step in enumerate(steps):
+            (read, written), needs = buffers_of(step), 1 << position
+            for buffer in read:
+                needs |= sources.get(buffer, 0)
+            for buffer in read:
+                self._last_reader[buffer], self._needs[buffer] = position, self._needs.get(buffer, 0) | needs
+            for buffer in written:
+                sources[buffer] = sources.get(buffer, 0) | needs
+
+    def reads_without(self, buffer: Buffer, position: int) -> bool:
+        """Whether `buffer` has readers after the step at `position`, and none that depends on that step."""
+        return self._last_reader.get(buffer, 0) > position and not self._needs[buffer] >> position & 1
+
+
 class _Fuser:
-    def __init__(self, inputs: Iterable[Buffer], machine: Machine, options: Options) -> None:
+    def __init__(self, future: _Future, inputs: Iterable[Buffer], machine: Machine, options: Options) -> None:
+        self.future = future
         self.options = options
         self.inputs = set(inputs)
         self.machine = machine
@@ -295,15 +189,29 @@ class _Fuser:
                 return "its results would take up memory long before they are needed"
         return None
 
+    def _awaits(self, other: Kernel, kernel: Kernel) -> bool:
+        """Whether `other` should keep all its dimensions, for steps to come that can do without `kernel`."""
+        shared = sum(size for buffer, size in kernel.footprints.items() if buffer in other.written)
+        return any(
+            outweighs(size, shared, self.machine) and self.future.reads_without(buffer, kernel.last)
+            for buffer, size in other.footprints.items()
+        )
+
     def try_merge(self, other: Kernel, kernel: Kernel) -> Kernel:
         if other is kernel:
             return kernel
         large, small = (other, kernel) if len(other.written) >= len(kernel.written) else (kernel, other)
         merge = self._obstacle(other, kernel) or _assess(large, small, self.machine)
+        if (
+            isinstance(merge, Merge)
+            and len(merge.pairs) < len(other.dimensions)
+            and self._awaits(other, kernel)
+        ):
+            merge = "the other kernel's tiles are kept for a much larger buffer"
         if isinstance(merge, str):
             kernel.refusals.update({buffer: merge for buffer in small.written if buffer in large.written})
             return kernel
-        _absorb(large, small, merge)
+        absorb(large, small, merge)
         self.precedence.merge(large, small)
         self.apart[large] |= self.apart.pop(small)
         self.absorbed[small] = large
@@ -317,7 +225,7 @@ def _same_loops(first: Kernel, second: Kernel) -> bool:
 
 def fuse(steps: Sequence[Step], inputs: Iterable[Buffer], machine: Machine, options: Options) -> list[Kernel]:
     """The steps as kernels, in an order in which they can run."""
-    fuser = _Fuser(inputs, machine, options)
+    fuser = _Fuser(_Future(steps), inputs, machine, options)
     for position, step in enumerate(steps):
         fuser.add(position, step)
     return fuser.precedence.in_order()

@@ -11,7 +11,7 @@ from mycena.loops.index import Index
 from mycena.loops.nest import Nest
 from mycena.loops.scalar import Access, Buffer, Expression, load, operation_cost
 from mycena.loops.steps import buffers_of
-from mycena.passes.fusion import Kernel
+from mycena.passes.kernels import Kernel
 
 _LOOK_BACK = 6
 _MOST_OPERATIONS = 160

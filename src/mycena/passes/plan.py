@@ -13,6 +13,7 @@ from mycena.passes.fusion import fuse
 from mycena.passes.loop_fusion import merge_loops
 from mycena.passes.machine import Machine
 from mycena.passes.options import Options
+from mycena.passes.rematerialise import rematerialise
 from mycena.passes.tiling import Launch, launches_of
 
 
@@ -63,6 +64,8 @@ def _phases(
     visible: Collection[Buffer] = (),
 ) -> list[Phase]:
     kernels = fuse(steps, visible, plan.machine, plan.options)
+    if {"recompute", "stitch"} <= plan.options.passes:
+        kernels = rematerialise(kernels, external, plan.machine)
     if "loop_merge" in plan.options.passes:
         merge_loops(kernels, external)
     users = Counter(buffer for kernel in kernels for buffer in kernel.written)

@@ -4,20 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from mycena.ir.extents import Extent, Shape, ceiling_divide, dense_strides, exact_quotient, hint, product
+from mycena.ir.extents import (
+    Extent,
+    Shape,
+    ceiling_divide,
+    dense_strides,
+    exact_quotient,
+    hint,
+    product,
+    same,
+)
 from mycena.loops.index import new_axes
 from mycena.loops.nest import Nest, Store
 from mycena.loops.routine import GRID_RANK, Call, Cut, Placement, tile_call
 from mycena.loops.scalar import Access, Buffer, Check, load
 from mycena.loops.steps import buffers_of
-from mycena.passes.fusion import Dimension, Kernel, single_kernel
+from mycena.passes.cost import serial_run
+from mycena.passes.kernels import Dimension, Kernel, single_kernel
 from mycena.passes.machine import Machine
+
+
+class Run(NamedTuple):
+    """Along one coordinate, a task takes up to `length` of the `tiles` in turn, adding to one total."""
+
+    coordinate: int
+    length: int
+    tiles: Extent
 
 
 @dataclass(eq=False)
 class Launch:
-    """Makes `calls`, in order, for each tile of a grid. Tiles may run at once and in any order."""
+    """Makes `calls`, in order, for each task of a grid. Tasks may run at once and in any order."""
 
     counts: Shape
     calls: list[Call]
@@ -30,6 +49,8 @@ class Launch:
     nests: list[Nest]
     refusals: dict[Buffer, str]
     """Why it was not fused with the kernels that it shares these buffers with."""
+    run: Run | None = None
+    """Without one, each task is one tile."""
 
 
 def launches_of(
@@ -41,7 +62,10 @@ def launches_of(
         for dimension, size in zip(kernel.dimensions, kernel.tiles)
         if size < hint(dimension.units)
     ]
-    counts = tuple(ceiling_divide(dimension.units, size) for dimension, size in grid)
+    tiles = [ceiling_divide(dimension.units, size) for dimension, size in grid]
+    run = _run_of(kernel, tiles, machine)
+    lengths = [run.length if run and run.coordinate == at else 1 for at in range(len(grid))]
+    counts = tuple(map(ceiling_divide, tiles, lengths))
     nests = kernel.nests
     read = {buffer for nest in nests for buffer in buffers_of(nest)[0]}
     written = {buffer for nest in nests for buffer in buffers_of(nest)[1]}
@@ -56,14 +80,18 @@ def launches_of(
     calls, finishing = [], []
     for nest in nests:
         axes = [dimension.axes[nest] for dimension, _ in grid]
-        across = [coordinate for coordinate, axis in enumerate(axes) if axis in nest.reduced]
+        across = [
+            coordinate
+            for coordinate, axis in enumerate(axes)
+            if axis in nest.reduced and not same(counts[coordinate], 1)
+        ]
         for store in nest.stores:
             if across and store.is_reduction:
                 placements[store.target.buffer], combining = _partial_results(store, across, counts)
                 written = written - {store.target.buffer} | {combining.reads[0].buffer}
                 finishing.append(replace(combining, origins=nest.origins[:1]))
         cuts = {
-            axis: Cut(coordinate, _scaled(axis.extent, *grid[coordinate]))
+            axis: Cut(coordinate, _scaled(axis.extent, *grid[coordinate]), lengths[coordinate])
             for coordinate, axis in enumerate(axes)
         }
         calls.append(tile_call(nest, cuts, placements, checks))
@@ -78,11 +106,19 @@ def launches_of(
         any(nest.checks for nest in nests),
         nests,
         kernel.refusals,
+        run,
     )
     for nest in finishing:
         finish = single_kernel(nest, machine)
         finish.refusals[nest.reads[0].buffer] = "it combines the partial results of all the other's tiles"
         yield from launches_of(finish, set(), checks, machine)
+
+
+def _run_of(kernel: Kernel, tiles: list[Extent], machine: Machine) -> Run | None:
+    assert kernel.work is not None
+    cut = [at for at, size in enumerate(kernel.tiles) if size < hint(kernel.dimensions[at].units)]
+    coordinate, length = serial_run(kernel.work.projected(cut), list(map(hint, tiles)), machine)
+    return Run(coordinate, length, tiles[coordinate]) if length > 1 else None
 
 
 def _scaled(extent: Extent, dimension: Dimension, size: int) -> Extent:
@@ -103,12 +139,12 @@ def _local_placement(buffer: Buffer, grid: list[tuple[Dimension, int]]) -> Place
 
 
 def _partial_results(store: Store, across: list[int], counts: Shape) -> tuple[Placement, Nest]:
-    """A copy of the target for each tile along the `across` coordinates, and the nest that combines them."""
+    """A copy of the target for each task along the `across` coordinates, and the nest that combines them."""
     target = store.target.buffer
     copies = [counts[coordinate] for coordinate in across]
     strides = dense_strides([*copies, product(target.shape)])[:-1]
     partial = Buffer(target.dtype, (*copies, *target.shape), (*strides, *target.strides))
-    steps = tuple(strides[across.index(at)] if at in across else 0 for at in range(GRID_RANK))
+    steps = tuple(strides[across.index(at)] if at in across else 0 for at in range(GRID_RANK + 1))
     (copy_axes, copy), (axes, indices) = new_axes(copies), new_axes(target.shape)
     written = Access(target, indices)
     axes.sort(key=lambda axis: -hint(written.flat.terms[axis]))

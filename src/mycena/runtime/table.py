@@ -129,8 +129,10 @@ class Table:
                 arguments = [word for argument in call.arguments for word in self._argument(argument, launch)]
                 calls += self._code[call.routine].address, self._append(arguments), len(call.arguments)
             first = self._append(calls)
-            for tile in itertools.product(*(range(self._evaluate(count)) for count in launch.counts)):
-                tasks += first, len(launch.calls), *tile
+            coordinate, length, tiles = launch.run or (0, 1, launch.counts[0])
+            tiles = self._evaluate(tiles)
+            for task in itertools.product(*(range(self._evaluate(count)) for count in launch.counts)):
+                tasks += first, len(launch.calls), min(length, tiles - task[coordinate] * length), *task
         count = len(tasks) // driver.TASK_WORDS
         worthwhile = count > len(launches) or sum(launch.cycles for launch in launches) > _WORTH_SHARING
         shared = self._device.threads > 1 and count > 1 and worthwhile

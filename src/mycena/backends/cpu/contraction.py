@@ -17,6 +17,9 @@ from mycena.ir.dtypes import int64
 from mycena.loops.routine import Affine, Routine, estimate
 from mycena.passes.machine import Machine
 
+_LONGEST_BLOCK = 1024
+"""Also the most terms that one accumulator takes, which bounds the rounding error."""
+_PREFETCH_STEPS = 16
 _MOST_ROWS = 12
 _MOST_SCATTERED_ROWS = 8
 """Rows that are not evenly spaced each take a general register for their address."""
@@ -57,8 +60,8 @@ class _Writer:
             (machine.registers - self.vectors - spare) // self.vectors,
             _MOST_ROWS if evenly_spaced else _MOST_SCATTERED_ROWS,
         )
-        # One block of the panel should stay in the first-level cache while the rows stream past it.
-        self.block = max(64, min(512, machine.first_cache * 2 // 3 // (width * self.dtype.itemsize)))
+        # One block of the panel should stay in the second-level cache while the rows stream past it.
+        self.block = max(64, min(_LONGEST_BLOCK, machine.second_cache // 4 // (width * self.dtype.itemsize)))
         if self.depth.number is not None:
             self.block = math.ceil(self.depth.number / max(1, round(self.depth.number / self.block)))
         self.tables = [
@@ -173,6 +176,10 @@ class _Writer:
         def accumulate(step: Value, totals: list[Value]) -> list[Value]:
             along, panel = self.step_offset(0, first, step), pointers[1].at(self.step_offset(1, first, step))
             vectors = [panel.at(vector * lanes).load(lanes) for vector in range(self.vectors)]
+            if self.tables[1] is None and self.depth.number not in range(2 * _PREFETCH_STEPS):
+                ahead = panel.at(self.offset(1, self.steps[-1:], function.index(_PREFETCH_STEPS)))
+                for line in range(0, self.vectors * lanes, 64 // self.dtype.itemsize):
+                    ahead.at(line).prefetch()
             updated: list[Value] = []
             for start in scalar_rows:
                 scalar = start.at(along).load().spread(lanes)
@@ -186,10 +193,12 @@ class _Writer:
             0, count, 1, accumulate, [function.constant(0, self.dtype, lanes)] * (height * self.vectors)
         )
         places = [start.at(vector * lanes) for start in row_starts(2) for vector in range(self.vectors)]
-        if first.number != 0:
+        resumes = self.routine.outputs[0].resumes
+        done = first if resumes is None else first + self.frame.arguments[resumes]
+        if done.number != 0:
             # All loads come before any store, so a repeated row gets the same total each time it is stored.
             totals = function.branch(
-                first.equals(0),
+                done.equals(0),
                 lambda: totals,
                 lambda: [total + place.load(lanes) for total, place in zip(totals, places)],
             )

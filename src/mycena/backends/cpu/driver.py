@@ -4,9 +4,9 @@ A program therefore costs no compilation beyond its routines. The table holds:
 
     header       pool, most arguments of a call, whether to release the GIL, whether the arena has state
     instruction  an Opcode and its fields
-    task         first call, call count, the tile's coordinates
+    task         first call, call count, tile count, the coordinates
     call         routine's address, first argument, argument count
-    argument     base, offset, a step for each coordinate, a step for each thread, limit
+    argument     base, offset, steps for the coordinates, a task's tiles and the threads, limit
     copy         base, offset, offset in a record or a frame, bytes
 
 "First" is a word offset into the table. When the driver needs Python or memory, or has looped for some
@@ -25,7 +25,7 @@ from mycena.ir.dtypes import bool_, int64, uint8
 from mycena.loops.routine import GRID_RANK
 
 HEADER_WORDS, INSTRUCTION_WORDS, CALL_WORDS, COPY_WORDS = 4, 6, 3, 4
-TASK_WORDS, ARGUMENT_WORDS = 2 + GRID_RANK, 4 + GRID_RANK
+TASK_WORDS, ARGUMENT_WORDS = 3 + GRID_RANK, 5 + GRID_RANK
 STATE_BYTES = FRAME_HEADER = 64
 DEEPEST = 10_000
 """The most calls that may be in progress at once."""
@@ -78,25 +78,25 @@ def _words_on_stack(count: Value) -> Pointer:
 def _define_run_task(module: Module) -> None:
     function = Function(module, "run_task", 5, exported=False)
     table, bases, tasks = map(words_at, function.parameters[:3])
-    first_call, call_count, *coordinates = fields(tasks.at(function.parameters[3] * TASK_WORDS), TASK_WORDS)
-    coordinates.append(function.parameters[4])
+    task, thread = function.parameters[3:]
+    first_call, call_count, tile_count, *coordinates = fields(tasks.at(task * TASK_WORDS), TASK_WORDS)
     arguments = _words_on_stack(table.at(1).load())
 
-    def call(number: Value) -> None:
+    def call(tile: Value, number: Value) -> None:
         routine, first_argument, count = fields(table.at(first_call + number * CALL_WORDS), CALL_WORDS)
 
         def evaluate(position: Value) -> None:
             base, value, *steps, limit = fields(
                 table.at(first_argument + position * ARGUMENT_WORDS), ARGUMENT_WORDS
             )
-            for coordinate, step in zip(coordinates, steps, strict=True):
+            for coordinate, step in zip((*coordinates, tile, thread), steps, strict=True):
                 value += coordinate * step
             arguments.at(position).store(intrinsic("smin", value + bases.at(base).load(), limit))
 
         function.each(0, count, 1, evaluate)
         function.write(f"call void {words_at(routine).text}({arguments.address()})")
 
-    function.each(0, call_count, 1, call)
+    function.each(0, tile_count, 1, lambda tile: function.each(0, call_count, 1, lambda at: call(tile, at)))
 
 
 class _Interpreter:

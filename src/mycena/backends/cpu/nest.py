@@ -405,6 +405,10 @@ class _Writer:
                     total = self.combine(number, total, other)
                 if self.vector in self.reduced:
                     total = vectors.across_lanes(total, functools.partial(self.combine, number))
+                if output.resumes is not None:
+                    stored = self.read(output.pointer, output.dtype, output.affine, point, self.active(point))
+                    resumed = self.combine(number, total, arithmetic.from_memory(stored, output.dtype))
+                    total = select(self.frame.arguments[output.resumes].equals(0), total, resumed)
                 self.store(output, total, point)
 
 
