@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -50,12 +50,13 @@ Indices: TypeAlias = "tuple[Index, ...]"
 class Index:
     """`constant + sum(atom * coefficient)`. Immutable, and compared by structure."""
 
-    __slots__ = ("terms", "constant", "_hash")
+    __slots__ = ("terms", "constant", "_hash", "_atoms")
 
     def __init__(self, terms: dict[Atom, Extent] | None = None, constant: Extent = 0) -> None:
         self.terms = terms or {}
         self.constant = constant
         self._hash: int | None = None
+        self._atoms: list[Atom] | None = None
 
     @staticmethod
     def of(atom: Atom) -> Index:
@@ -154,12 +155,14 @@ class Index:
             low, high = low + first * factor, high + last * factor
         return low, high
 
-    def atoms(self) -> Iterator[Atom]:
+    def atoms(self) -> list[Atom]:
         """Every atom, with those inside quotients and remainders."""
-        for atom in self.terms:
-            yield atom
-            if isinstance(atom, Quotient | Remainder):
-                yield from atom.dividend.atoms()
+        if self._atoms is None:
+            self._atoms = list(self.terms)
+            for atom in self.terms:
+                if type(atom) is Quotient or type(atom) is Remainder:
+                    self._atoms += atom.dividend.atoms()
+        return self._atoms
 
     def substitute(
         self, replacements: Mapping[Axis, Index], rewrite: Callable[[Indirect], Indirect] | None = None

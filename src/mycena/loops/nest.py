@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,6 +71,14 @@ class Nest:
     @cached_property
     def writes(self) -> list[Access]:
         return [store.target for store in self.stores]
+
+    @cached_property
+    def first_accesses(self) -> list[Access]:
+        """One access to each buffer: a write if there is one."""
+        found: dict[Buffer, Access] = {}
+        for access in self.writes + self.reads:
+            found.setdefault(access.buffer, access)
+        return list(found.values())
 
     @cached_property
     def checks(self) -> bool:
@@ -174,11 +181,11 @@ def _useful_split(nest: Nest) -> tuple[Axis, Extent, Extent] | None:
 
 def leading_axes(access: Access) -> dict[Axis, int]:
     """The axes that each cut one dimension into equal consecutive parts, one for each of their values."""
-    appearances = Counter(atom for index in access.indices for atom in index.atoms())
+    atoms = [atom for index in access.indices for atom in index.atoms()]
     found = {}
     for dimension, (index, extent) in enumerate(zip(access.indices, access.buffer.shape)):
         for atom, factor in index.terms.items():
-            if isinstance(atom, Axis) and appearances[atom] == 1 and same(factor * atom.extent, extent):
+            if isinstance(atom, Axis) and atoms.count(atom) == 1 and same(factor * atom.extent, extent):
                 low, high = (0, 0) if index.sole_atom() else (index - Index({atom: factor})).bounds()
                 if low >= 0 and high < factor:
                     found[atom] = dimension

@@ -131,7 +131,7 @@ class Work:
 def restart_cycles(nest: Nest, axis: Axis) -> dict[Buffer, float]:
     """For each buffer, what one more cut along `axis` loses by breaking up its runs of addresses."""
     cycles, extent = {}, hint(axis.extent)
-    for access in reversed((*nest.writes, *nest.reads)):
+    for access in nest.first_accesses:
         if stride := abs(hint(access.flat.terms.get(axis, 0))) * access.buffer.dtype.itemsize:
             cycles[access.buffer] = max(1.0, nest.footprints[access.buffer] / (stride * extent)) * _RESTART
     return cycles
@@ -148,11 +148,8 @@ def nest_work(
         operations = sum(operation_cost(expression.operation) for expression in nest.expressions)
         cycles = nest.points / lanes * (operations + len(nest.reads) + len(nest.stores)) / 2.5
     arithmetic, everything = cycles, (1 << len(grid)) - 1
-    repeated, resident, partial, counted = [], [], [], set()
-    for access in (*nest.writes, *nest.reads):
-        if access.buffer in counted:
-            continue
-        counted.add(access.buffer)
+    repeated, resident, partial = [], [], []
+    for access in nest.first_accesses:
         size, axes = nest.footprints[access.buffer], nest.axes_of(access.indices)
         mask = sum(1 << position for position, axis in enumerate(grid) if axis in axes)
         cycles += traffic_cycles(size, machine)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 
@@ -18,6 +20,19 @@ compile_lock = threading.RLock()
 os.register_at_fork(
     before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
 )
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Hold the lock, and put off garbage collection, which would walk each pass's objects over and over."""
+    with compile_lock:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 class Library:
