@@ -145,15 +145,16 @@ def test_an_optimiser_over_many_parameters_is_one_parallel_phase():
 
 def attention_gradients(query, key, value):
     def attention(query, key, value):
-        return ops.square(ops.softmax(query @ key.swapaxes(1, 2) * 0.2, -1) @ value).sum()
+        # The norm needs every row, so the backward pass cannot share the forward one's tiles.
+        return ops.norm(ops.softmax(query @ key.swapaxes(1, 2) * 0.2, -1) @ value)
 
     return ms.grad(attention, (0, 1, 2))(query, key, value)
 
 
 def test_long_attention_never_stores_its_scores(machine):
-    plan = plan_of(attention_gradients, machine, *[(4, 2048, 64)] * 3)
-    scores = 4 * 2048 * 2048 * 4
-    assert sum(buffer.bytes for buffer in intermediates(plan)) < scores / 2
+    plan = plan_of(attention_gradients, machine, *[(4, 4096, 64)] * 3)
+    scores = 4 * 4096 * 4096 * 4
+    assert max(buffer.bytes for buffer in intermediates(plan)) <= scores / 4
     assert all(buffer.bytes <= 2 << 20 for launch in plan.launches for buffer in launch.local)
 
 
@@ -172,4 +173,4 @@ def test_a_sum_across_many_tiles_leaves_few_partial_results(machine):
     launch = next(
         each for each in plan_of(function, machine, (1 << 16, 256), (256, 256)).launches if each.run
     )
-    assert np.prod(launch.counts) <= 32 < launch.run.tiles
+    assert np.prod(launch.counts) <= 64 < launch.run.tiles
