@@ -25,11 +25,12 @@ from mycena.ops import overflow as _overflow
 from mycena.ops.combinators import constexpr, jit_class, lazy_inline, no_inline
 from mycena.ops.conversion import is_tensor
 from mycena.ops.generators import *
+from mycena.ops.rows import RowTensor
 from mycena.parallel import *
 
 if _typing.TYPE_CHECKING:
     # These load on first access.
-    from mycena import mint, numpy, train
+    from mycena import amp, boost, experimental, mint, numpy, train
     from mycena.train import *
 
 __version__ = "0.1.0"

@@ -33,7 +33,13 @@ MODULE_PATHS: dict[str, str] = {
     "ops.functional_overload": "mycena.mint",
     "_checkparam": "mycena._checkparam",
     "train": "mycena.train",
-    **_below("train", "_utils serialization", "mycena.train"),
+    "experimental": "mycena.experimental",
+    **_below("train", "_utils callback dataset_helper serialization", "mycena.train"),
+    **_below("train.callback", "_callback _checkpoint _loss_monitor _time_monitor", "mycena.train"),
+    **_below("train", "amp loss_scale_manager", "mycena.amp"),
+    "amp": "mycena.amp",
+    "boost": "mycena.boost",
+    "boost.grad_accumulation": "mycena.boost",
     "communication.management": "mycena.communication",
     **_below("parallel", "_auto_parallel_context _utils", "mycena.parallel"),
     "ops.composite.clip_ops": "mycena.ops",
@@ -91,6 +97,10 @@ BORROWED_NAMES: dict[tuple[str, str], str] = {
         "TopKCategoricalAccuracy auc get_metric_fn get_metrics names rearrange_inputs"
     ),
     ("mycena", "mycena.train"): (
+        "BackupAndRestore Callback CheckpointConfig DatasetHelper DynamicLossScaleManager EarlyStopping "
+        "FixedLossScaleManager History LambdaCallback LearningRateScheduler LossMonitor LossScaleManager "
+        "Model ModelCheckpoint OnRequestExit ReduceLROnPlateau RunContext TimeMonitor build_train_network "
+        "connect_network_with_dataset data_sink "
         "async_ckpt_thread_status ckpt_to_safetensors load_checkpoint load_checkpoint_async "
         "load_param_into_net safetensors_to_ckpt save_checkpoint"
     ),

@@ -218,7 +218,7 @@ WEIGHT = Parameter(1.0, "w")
         (lambda: nn.SGD([{"params": [WEIGHT], "rate": 1}]), KeyError, "rate"),
         (lambda: nn.SGD([{"params": [WEIGHT]}, WEIGHT]), KeyError, "must be a dict"),
         (lambda: nn.SGD([{"params": WEIGHT}]), TypeError, "list of parameters"),
-        (lambda: nn.SGD([{"params": [WEIGHT], "grad_centralization": True}]), NotImplementedError, "grad_"),
+        (lambda: nn.SGD([{"params": [WEIGHT], "grad_centralization": 1}]), TypeError, "grad_"),
         (lambda: nn.SGD([{"params": [WEIGHT]}, {"order_params": [Parameter(1.0)]}]), ValueError, "order_"),
         (lambda: nn.TrainOneStepCell(nn.SGD([WEIGHT]), nn.ReLU()), TypeError, "an optimiser"),
     ],

@@ -27,6 +27,7 @@ from mycena.ops.classes.searching import *
 from mycena.ops.classes.shapes import *
 from mycena.ops.classes.signals import *
 from mycena.ops.classes.special import *
+from mycena.ops.classes.updates import *
 from mycena.ops.combinators import *
 from mycena.ops.conversion import *
 from mycena.ops.convolution import *

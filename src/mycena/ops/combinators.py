@@ -52,8 +52,11 @@ _DTYPE_NAMES = {"bool": "Bool", "signed": "Int", "unsigned": "Int", "float": "Fl
 def _type_names(value: Any) -> list[str]:
     # Capture's `type` knows that what stands in for a number is one.
     kind = modes.call_user(type, value)
-    names = [name for name, kinds in _PYTHON_TYPES.items() if issubclass(kind, kinds)]
-    return names + [kind.__name__] * (kind.__name__ in _SPARSE_TYPES) + ["Function"] * callable(value)
+    if kind.__name__ in _SPARSE_TYPES:
+        return [kind.__name__]
+    return [name for name, kinds in _PYTHON_TYPES.items() if issubclass(kind, kinds)] + [
+        "Function"
+    ] * callable(value)
 
 
 class MultitypeFuncGraph(modes.Observed):
@@ -133,7 +136,7 @@ class HyperMap(Map):
             return dict(
                 zip(first, super()._over(function, [[each[key] for key in first] for each in sequences]))
             )
-        if isinstance(first, tuple | list):
+        if isinstance(first, tuple | list) and type(first).__name__ not in _SPARSE_TYPES:
             return super()._over(function, sequences)
         return modes.call_user(function, *sequences)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from mycena.common.data import Handle
 from mycena.common.dispatch import as_tensor, composite
 from mycena.common.errors import bad_call
 from mycena.common.tensor import Tensor
@@ -31,11 +30,8 @@ def _also_finite(so_far: Tensor, x: Tensor) -> Tensor:
 
 def all_finite(inputs: Any) -> Tensor:
     """A Bool scalar: whether no tensor among `inputs` holds an infinity or NaN."""
-    # A sparse gradient is judged by its values.
-    tensors = (
-        as_tensor(each if isinstance(each, Handle) else getattr(each, "values", each), "all_finite")
-        for each in leaves(inputs)
-    )
+    # A sparse gradient has numbers among its leaves.
+    tensors = (as_tensor(each, "all_finite") for each in leaves(inputs) if not isinstance(each, int))
     return functools.reduce(_also_finite, tensors, core.full(value=True, dtype=bool_, shape=()))
 
 

@@ -77,6 +77,22 @@ class Streams:
                 self._states[seed] = new_stream(self.seed, seed)
         return self._states[seed]
 
+    def snapshot(self) -> list[Any]:
+        """Where every stream is, as plain data for `resume`."""
+        return [
+            self.seed,
+            self.default_seed,
+            [[seed, state.tolist()] for seed, state in self._states.items()],
+        ]
+
+    def resume(self, snapshot: list[Any]) -> None:
+        self.seed, self.default_seed, saved = snapshot
+        places = {seed: np.array(place, np.uint64) for seed, place in saved}
+        for seed in {*places, *self._states}:
+            overwrite(
+                self.state(seed), places[seed] if seed in places else new_stream(self.seed, seed), "resume"
+            )
+
     def take(self, name: str, seed: int | None, shape: Shape) -> Tensor:
         """The key and first count for a draw of `shape`, which no other draw will use."""
         state = chosen_stream.get() if seed is None else self.state(checked_seed(name, seed))

@@ -1,7 +1,11 @@
 """Training: the loop with its callbacks and metrics, and checkpoints."""
 
 from mycena import aliases as _aliases
+from mycena.amp import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager, build_train_network
+from mycena.train.callbacks import *
 from mycena.train.checkpoints import *
+from mycena.train.feeding import *
 from mycena.train.metrics import *
+from mycena.train.model import *
 
 _aliases.install()

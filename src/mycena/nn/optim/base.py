@@ -1,62 +1,40 @@
 """`Optimizer`: groups of parameters, their rates and decays, and how an update is applied.
 
 Everything that changes from step to step is a tensor, so a whole step compiles into one program. A built-in
-optimiser is one `update_rule`, which is a single kernel for each parameter.
+optimiser applies one of the rules in `ops.updates`.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mycena.common import modes
-from mycena.common.dispatch import Definition, composite
+from mycena.common.dispatch import Definition
 from mycena.common.parameter import Parameter, ParameterTuple
 from mycena.common.tensor import Tensor
-from mycena.ir.dtypes import widened
-from mycena.nn.arguments import number, refusal
+from mycena.nn.arguments import choice, flag, number, refusal
 from mycena.nn.cell import Cell
 from mycena.nn.layer.containers import CellList
 from mycena.nn.optim.rates import ConstantRate, as_rate
-from mycena.ops import core
-from mycena.ops.mutation import overwrite
+from mycena.ops import core, updates
+from mycena.ops.combinators import HyperMap, Map
+from mycena.ops.rows import densified
 
-__all__ = ["Optimizer"]
+__all__ = ["Optimizer", "opt_init_args_register"]
 
 _GROUP_KEYS = ("params", "lr", "weight_decay", "grad_centralization")
 
 
-def update_rule(formula: Callable[..., tuple[Tensor, ...]]) -> Definition:
-    """A composite of `formula(weight, gradient, rate, *state, *scalars)`, giving the new weight and state.
-
-    The composite takes the weight decay and the reciprocal of the loss scale ahead of `rate`, and folds them
-    into the gradient. With `decoupled`, the decay shrinks the weight instead.
-    """
-
-    @functools.wraps(formula)
-    def body(*operands: Tensor, decayed: bool, scaled: bool, decoupled: bool, **options: Any) -> Any:
-        wide = widened(operands[0].dtype)
-        weight, gradient, decay, scale, rate, *others = (core.converted(each, wide) for each in operands)
-        if decayed and not decoupled:
-            gradient = gradient + decay * weight
-        new_weight, *state = formula(
-            weight, gradient * scale if scaled else gradient, rate, *others, **options
-        )
-        if decayed and decoupled:
-            new_weight = new_weight - (rate * decay) * weight
-        olds = operands[0], *operands[5:]
-        return tuple(core.converted(new, old.dtype) for new, old in zip((new_weight, *state), olds))
-
-    definition = composite(body)
-    definition.differentiable = False
-    return definition
-
-
 def scalar(value: float) -> Tensor:
     return Tensor(np.array(value, np.float32))
+
+
+def opt_init_args_register(fn: Callable[..., None]) -> Callable[..., None]:
+    """A decorator of `__init__`, by which MindSpore's `boost` rebuilds optimisers. Nothing does so here."""
+    return fn
 
 
 class Optimizer(Cell):
@@ -67,12 +45,19 @@ class Optimizer(Cell):
 
     Args:
         learning_rate: A number, a list with a rate for each step, or a cell from `global_step` to the rate.
-        parameters: Parameters, or groups of them: dicts of 'params' and optionally their own 'lr' and
-            'weight_decay'. A dict of 'order_params' alone gives the order in which gradients come.
+        parameters: Parameters, or groups of them: dicts of 'params' and optionally their own 'lr',
+            'weight_decay' and 'grad_centralization'. A dict of 'order_params' alone gives the order in which
+            gradients come.
         weight_decay: A number, or a cell as for the rate. Outside groups, it skips parameters that have
             'gamma' or 'beta' in their name.
         loss_scale: What gradients are divided by.
     """
+
+    hyper_map, hyper_map_reverse = HyperMap(), HyperMap(reverse=True)
+    map_, map_reverse = Map(), Map(reverse=True)
+    use_parallel = False
+    unique = True
+    _target = "CPU"
 
     def __init__(
         self, learning_rate: Any, parameters: Iterable[Any], weight_decay: Any = 0.0, loss_scale: float = 1.0
@@ -94,6 +79,7 @@ class Optimizer(Cell):
         self.learning_rate: Any = rate
         self.weight_decay: Any = decay
         self.dynamic_lr = isinstance(rate, Cell)
+        self.grad_centralization_flags = (False,) * len(given)
         if self.is_group:
             given = self._read_groups(given, rate, decay)
         self.parameters = self._parameters = ParameterTuple(given)
@@ -103,10 +89,17 @@ class Optimizer(Cell):
         for parameter in given:
             if not parameter.dtype.is_float:
                 raise refusal(self, f"'{parameter.name}' is {parameter.dtype}, not a float.", TypeError)
+        decays = self.weight_decay if self.is_group else (decay,) * len(given)
         self.decay_flags = tuple(
-            self.is_group or not ("gamma" in parameter.name or "beta" in parameter.name)
-            for parameter in given
+            each is not self._no_decay
+            if self.is_group
+            else not ("gamma" in weight.name or "beta" in weight.name)
+            for weight, each in zip(given, decays)
         )
+        self.exec_weight_decay = any(each is not self._no_decay for each in decays)
+        self.dynamic_weight_decay = any(isinstance(each, Cell) for each in decays)
+        self.optim_filter = (True,) * len(given)
+        self.ps_parameters = self.cache_enable = (False,) * len(given)
 
     def _listed(self, parameters: Any) -> list[Any]:
         if not isinstance(parameters, Iterable) or isinstance(parameters, Tensor | Mapping | str):
@@ -128,7 +121,7 @@ class Optimizer(Cell):
         self, groups: list[Any], rate: Parameter | Cell, decay: Tensor | Cell
     ) -> list[Parameter]:
         """Set a rate and a decay for each parameter, and return the parameters."""
-        rows: list[tuple[Parameter, Any, Any]] = []
+        rows: list[tuple[Parameter, Any, Any, bool]] = []
         order = None
         for index, group in enumerate(groups):
             if isinstance(group, Mapping) and group.keys() == {"order_params"}:
@@ -138,18 +131,17 @@ class Optimizer(Cell):
                 found = list(group) if isinstance(group, Mapping) else type(group).__name__
                 message = f"a group must be a dict with 'params' and only {_GROUP_KEYS}, but got {found}."
                 raise refusal(self, message, KeyError)
-            if group.get("grad_centralization"):
-                raise refusal(self, "'grad_centralization' is not supported.", NotImplementedError)
+            centralised = flag(self, "grad_centralization", group.get("grad_centralization", False))
             own_rate = as_rate(self, group["lr"], f"learning_rate_group_{index}") if "lr" in group else rate
             own_decay = self._as_decay(group["weight_decay"]) if "weight_decay" in group else decay
             # Sorting parameters into groups by name easily leaves one empty.
             members = group["params"] if group["params"] in ([], ()) else self._listed(group["params"])
-            rows += [(parameter, own_rate, own_decay) for parameter in members]
+            rows += [(parameter, own_rate, own_decay, centralised) for parameter in members]
         if order is not None:
             if order.keys() != {id(row[0]) for row in rows}:
                 raise refusal(self, "'order_params' must hold exactly the parameters of the groups.")
             rows.sort(key=lambda row: order[id(row[0])])
-        parameters, rates, self.weight_decay = zip(*self._listed(rows))
+        parameters, rates, self.weight_decay, self.grad_centralization_flags = zip(*self._listed(rows))
         if self.is_group_lr:
             self.dynamic_lr = any(isinstance(each, Cell) for each in rates)
             del self.learning_rate
@@ -179,11 +171,11 @@ class Optimizer(Cell):
         settings = self.learning_rate if self.is_group_lr else [self.learning_rate] * self.param_length
         return _once_each(lambda setting: adjust(self._at_step(setting)), settings)
 
-    def _decays(self) -> list[Tensor | None]:
+    def _decays(self, flags: Sequence[bool] | None = None) -> list[Tensor | None]:
         settings = self.weight_decay if self.is_group else [self.weight_decay] * self.param_length
         return [
             decay if applies and decay is not self._no_decay else None
-            for decay, applies in zip(_once_each(self._decay_at_step, settings), self.decay_flags)
+            for decay, applies in zip(_once_each(self._decay_at_step, settings), flags or self.decay_flags)
         ]
 
     def get_lr(self) -> Any:
@@ -211,7 +203,7 @@ class Optimizer(Cell):
         """The gradients with weight decay added. Call it before `scale_grad`."""
         self._check(gradients)
         return tuple(
-            gradient if decay is None else gradient + core.converted(decay, weight.dtype) * weight
+            gradient if decay is None else densified(gradient) + core.converted(decay, weight.dtype) * weight
             for gradient, weight, decay in zip(gradients, self.parameters, self._decays())
         )
 
@@ -224,7 +216,33 @@ class Optimizer(Cell):
         return gradients
 
     def gradients_centralization(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
-        """The gradients as they are, since a group that asks for centralisation is refused."""
+        """The gradients, less their mean over all axes but the first in the groups that ask for that."""
+        return tuple(
+            updates.centred(densified(gradient)) if wanted else gradient
+            for gradient, wanted in zip(gradients, self.grad_centralization_flags, strict=True)
+        )
+
+    def broadcast_params(self, optim_result: Any) -> tuple[()]:
+        """Send updated parameters to the other devices, of which there are none."""
+        return ()
+
+    @property
+    def target(self) -> str:
+        """Where updates are computed."""
+        return self._target
+
+    @target.setter
+    def target(self, value: str) -> None:
+        self._set_base_target(value)
+
+    def _set_base_target(self, value: str) -> None:
+        self._target = choice(self, "target", value, ["CPU"])
+
+    def _is_dynamic_lr_or_weight_decay(self) -> bool:
+        return self.dynamic_lr or self.dynamic_weight_decay
+
+    def _grad_sparse_indices_deduplicate(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The gradients as they are, since the update operators add repeated rows themselves."""
         return gradients
 
     def assignadd(self, variable: Parameter, value: Any) -> Parameter:
@@ -241,13 +259,7 @@ class Optimizer(Cell):
         if len(gradients) != self.param_length:
             raise refusal(self, f"there are {self.param_length} parameters, but {len(gradients)} gradients.")
         for weight, gradient in zip(self.parameters, gradients):
-            if not isinstance(gradient, Tensor) or not gradient.dtype.is_float:
-                found = gradient.dtype if isinstance(gradient, Tensor) else type(gradient).__name__
-                message = f"the gradient of '{weight.name}' must be a Tensor of floats, but got {found}."
-                raise refusal(self, message, TypeError)
-            if gradient.shape != weight.shape:
-                message = f"'{weight.name}' has shape {weight.shape}, but its gradient has {gradient.shape}."
-                raise refusal(self, message)
+            updates.check_gradient(self.cls_name, weight, gradient)
 
     def _step(
         self,
@@ -256,20 +268,27 @@ class Optimizer(Cell):
         state: Sequence[ParameterTuple],
         *scalars: Any,
         rates: Sequence[Tensor] | None = None,
-        decoupled: bool = False,
         **options: Any,
     ) -> tuple[bool, ...]:
         """Apply `rule` to each parameter. Whatever can fail does so before anything is changed."""
         self._check(gradients)
-        name, scale = self.cls_name, self.reciprocal_scale if self.need_scale else 1.0
-        options.update(scaled=self.need_scale, decoupled=decoupled)
-        for weight, gradient, decay, rate, *slots in zip(
-            self.parameters, gradients, self._decays(), rates or self._rates(), *state
+        for weight, gradient, rate, adjustments, *slots in zip(
+            self.parameters, gradients, rates or self._rates(), self._adjustments(), *state
         ):
-            operands = weight, gradient, 0.0 if decay is None else decay, scale, rate, *slots, *scalars
-            results = rule(*operands, decayed=decay is not None, **options)
-            for old, new in zip((weight, *slots), results, strict=True):
-                overwrite(old, new, name)
+            updates.apply(
+                self.cls_name, rule, weight, gradient, rate, slots, *scalars, **adjustments, **options
+            )
+        return self._counted()
+
+    def _adjustments(self) -> list[dict[str, Any]]:
+        """For each parameter, what `updates.apply` is to do to its gradient."""
+        scale = self.reciprocal_scale if self.need_scale else None
+        return [
+            {"decay": decay, "scale": scale, "centralised": centralised}
+            for decay, centralised in zip(self._decays(), self.grad_centralization_flags)
+        ]
+
+    def _counted(self) -> tuple[bool, ...]:
         self.assignadd(self.global_step, 1)
         return (True,) * self.param_length
 

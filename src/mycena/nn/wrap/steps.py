@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from mycena.autodiff.transforms import value_and_grad
+from mycena.autodiff.transforms import GradOperation, value_and_grad
 from mycena.common import modes
+from mycena.common.parameter import Parameter
 from mycena.common.tensor import Tensor
 from mycena.common.trees import map_leaves
 from mycena.ir.dtypes import float32
@@ -14,8 +15,14 @@ from mycena.nn.arguments import flag, number, refusal
 from mycena.nn.cell import Cell
 from mycena.nn.optim.base import Optimizer
 from mycena.ops import core
+from mycena.ops.combinators import HyperMap
+from mycena.ops.state import assign
+from mycena.parallel import get_auto_parallel_context, only_one_process, require_alone
 
-__all__ = ["TrainOneStepCell", "WithEvalCell", "WithLossCell"]
+__all__ = [
+    "DistributedGradReducer", "ForwardValueAndGrad", "ParameterUpdate", "TrainOneStepCell", "WithEvalCell",
+    "WithGradCell", "WithLossCell",
+]  # fmt: skip
 
 
 class WithLossCell(Cell):
@@ -66,6 +73,12 @@ class TrainOneStepCell(Cell):
         return_grad: Whether to return the gradients too, in a dict by parameter name.
     """
 
+    # For subclasses that write their own `construct`.
+    grad = GradOperation(get_by_list=True, sens_param=True)
+    grad_no_sens = GradOperation(get_by_list=True)
+    hyper_map = HyperMap()
+    reducer_flag = is_distributed = False
+
     def __init__(
         self, network: Cell, optimizer: Optimizer, sens: float | None = None, return_grad: bool = False
     ) -> None:
@@ -78,22 +91,103 @@ class TrainOneStepCell(Cell):
         self.weights = optimizer.parameters
         self.sens = 1.0 if sens is None else number(self, "sens", sens, "(-inf, inf)")
         self.return_grad = flag(self, "return_grad", return_grad)
+        self.parallel_mode = get_auto_parallel_context("parallel_mode")
 
     def grad_reducer(self, gradients: Any) -> Any:
         """Combines the gradients of all devices. There is one."""
         return gradients
 
-    def _scaled_and_plain_loss(self, *inputs: Any) -> tuple[Any, Any]:
-        loss = modes.call_user(self.network, *inputs)
-        if self.sens == 1:
-            return loss, loss
-        return map_leaves(lambda leaf: leaf * self.sens if isinstance(leaf, Tensor) else leaf, loss), loss
+    def _loss_and_gradients(self, scale: Any, inputs: tuple[Any, ...]) -> tuple[Any, Any]:
+        """The loss, and the gradients of `scale` times it."""
+
+        def scaled_and_plain() -> tuple[Any, Any]:
+            loss = modes.call_user(self.network, *inputs)
+            if scale is None:
+                return loss, loss
+            return map_leaves(lambda leaf: leaf * scale if isinstance(leaf, Tensor) else leaf, loss), loss
+
+        (_, loss), gradients = value_and_grad(scaled_and_plain, None, self.weights, has_aux=True)()
+        return loss, modes.call_user(self.grad_reducer, gradients)
 
     def construct(self, *inputs: Any) -> Any:
-        differentiated = value_and_grad(self._scaled_and_plain_loss, None, self.weights, has_aux=True)
-        (_, loss), gradients = differentiated(*inputs)
-        gradients = modes.call_user(self.grad_reducer, gradients)
+        loss, gradients = self._loss_and_gradients(None if self.sens == 1 else self.sens, inputs)
         modes.call_user(self.optimizer, gradients)
         if self.return_grad:
             return loss, {weight.name: gradient for weight, gradient in zip(self.weights, gradients)}
         return loss
+
+
+class WithGradCell(Cell):
+    """The gradients of a network's trainable parameters. `sens` is the loss's own, in place of ones."""
+
+    def __init__(self, network: Cell, loss_fn: Callable[..., Any] | None = None, sens: Any = None) -> None:
+        super().__init__(auto_prefix=False)
+        self.network_with_loss = (network if loss_fn is None else WithLossCell(network, loss_fn)).set_train()
+        self.weights = tuple(network.trainable_params())
+        self.sens = () if sens is None else (sens,)
+
+    def construct(self, *inputs: Any) -> Any:
+        operation = GradOperation(get_by_list=True, sens_param=bool(self.sens))
+        return operation(self.network_with_loss, self.weights)(*inputs, *self.sens)
+
+
+class ForwardValueAndGrad(Cell):
+    """What a network gives, and the gradients that `GradOperation` would. The network runs once."""
+
+    def __init__(
+        self,
+        network: Callable[..., Any],
+        weights: Any = None,
+        get_all: bool = False,
+        get_by_list: bool = False,
+        sens_param: bool = False,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        if not callable(network) or (get_by_list and weights is None):
+            raise refusal(self, "it needs a network, and with 'get_by_list' its 'weights'.", TypeError)
+        self.network = network
+        self.weights = weights
+        self.grad = GradOperation(get_all, get_by_list, sens_param)
+
+    def construct(self, *inputs: Any) -> tuple[Any, Any]:
+        values = []
+
+        def recorded(*arguments: Any) -> Any:
+            values.append(modes.call_user(self.network, *arguments))
+            return values[0]
+
+        gradients = self.grad(recorded, self.weights)(*inputs)
+        return values[0], gradients
+
+
+class ParameterUpdate(Cell):
+    """Stores its input in `param`."""
+
+    def __init__(self, param: Parameter) -> None:
+        super().__init__(auto_prefix=False)
+        if not isinstance(param, Parameter):
+            raise refusal(self, f"'param' must be a Parameter, but got {type(param).__name__}.", TypeError)
+        self._param = param
+
+    def construct(self, x: Tensor) -> Tensor:
+        return assign(self._param, x)
+
+
+class DistributedGradReducer(Cell):
+    """Sums or averages the gradients of `degree` processes. There is one, so they stay as they are."""
+
+    def __init__(
+        self,
+        parameters: Any,
+        mean: bool | None = None,
+        degree: int | None = None,
+        fusion_type: int = 1,
+        group: str = "",
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        require_alone(self.cls_name)
+        if degree not in (None, 1):
+            raise only_one_process(self.cls_name, f"'degree' is {degree!r}")
+
+    def construct(self, grads: Any) -> Any:
+        return grads

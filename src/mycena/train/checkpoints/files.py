@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import secrets
 import zlib
 from collections.abc import Iterable, Sequence
@@ -91,6 +92,13 @@ def checksum_of(chunks: Iterable[Chunk], checksum: int = 0) -> int:
     for chunk in chunks:
         checksum = zlib.crc32(chunk, checksum)
     return checksum
+
+
+def remove_partials(folder: Path, prefix: str) -> None:
+    """Remove what a killed process left of the files that it was writing under names with this prefix."""
+    for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        if re.match(rf"\.{re.escape(prefix[:40])}(_\d+)?[-.]", path.name):
+            path.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, chunks: Iterable[Chunk]) -> None:

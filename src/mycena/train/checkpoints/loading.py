@@ -80,6 +80,7 @@ def read(
 
 
 def _adopted(name: str, array: np.ndarray) -> Parameter:
+    # It stays on the host, in the memory that it was read into.
     parameter = Parameter(0, name)
     parameter._data = copied(array) if selection.device else Concrete.of(array)
     return parameter

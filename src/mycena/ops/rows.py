@@ -1,0 +1,90 @@
+"""`RowTensor`: a tensor that is zero but for some of its rows, as the gradient of an embedding table is."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mycena.common.dispatch import composite
+from mycena.ir.dtypes import DType, int64, widened
+from mycena.ir.extents import Shape
+from mycena.ops import core
+
+if TYPE_CHECKING:
+    from mycena.common.tensor import Tensor
+
+
+def positions(indices: Tensor, values: Tensor, shape: Shape, operator: str) -> Tensor:
+    """Row numbers, checked, with one for each row of `values`."""
+    if not shape or not indices.dtype.is_integer or values.shape != (*indices.shape, *shape[1:]):
+        found = f"indices of {indices.dtype} {indices.shape} and values of {values.shape}"
+        raise ValueError(f"{found} are not rows of a tensor of {shape}.")
+    return core.check_index(
+        core.reshape(core.converted(indices, int64), (indices.size,)),
+        limit=shape[0],
+        negative=False,
+        operator=operator,
+    )
+
+
+def _spread(rows: Tensor, rank: int) -> Tensor:
+    return core.reshape(rows, (rows.size, *[1] * (rank - 1)))
+
+
+def taken(x: Tensor, rows: Tensor) -> Tensor:
+    return core.gather(x, _spread(rows, x.ndim), axes=(0,))
+
+
+def stored(x: Tensor, rows: Tensor, values: Tensor, combine: str | None = None) -> Tensor:
+    values = core.reshape(core.converted(values, x.dtype), (rows.size, *x.shape[1:]))
+    return core.scatter(x, values, _spread(rows, x.ndim), axes=(0,), combine=combine)
+
+
+def totals(rows: Tensor, values: Tensor, shape: Shape) -> Tensor:
+    """For each of `rows`, the sum of all the values that are given for that row."""
+    unset = core.full(value=0, dtype=int64, shape=shape[:1])
+    leaders = taken(stored(unset, rows, core.iota(count=rows.size, dtype=int64)), rows)
+    zeros = core.full(value=0, dtype=widened(values.dtype), shape=(rows.size, *shape[1:]))
+    return taken(stored(zeros, leaders, values, "add"), leaders)
+
+
+@composite
+def _to_dense(indices: Tensor, values: Tensor, *, shape: Shape) -> Tensor:
+    zeros = core.full(value=0, dtype=widened(values.dtype), shape=shape)
+    rows = positions(indices, values, shape, "RowTensor")
+    return core.converted(stored(zeros, rows, values, "add"), values.dtype)
+
+
+class RowTensor(NamedTuple):
+    """Row `indices[i]` of a tensor of `dense_shape` is `values[i]`. Repeated rows add up."""
+
+    indices: Tensor
+    values: Tensor
+    dense_shape: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.dense_shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.values.dtype
+
+    def to_dense(self) -> Tensor:
+        return _to_dense(self.indices, self.values, shape=self.shape)
+
+    def __mul__(self, factor: Any) -> RowTensor:  # type: ignore[override]
+        return self._replace(values=self.values * factor)
+
+    __rmul__ = __mul__  # type: ignore[assignment]
+
+    def __truediv__(self, divisor: Any) -> RowTensor:
+        return self._replace(values=self.values / divisor)
+
+    def __add__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return self.to_dense() + densified(other)
+
+    __radd__ = __add__
+
+
+def densified(gradient: Any) -> Tensor:
+    return gradient.to_dense() if isinstance(gradient, RowTensor) else gradient
