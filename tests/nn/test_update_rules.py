@@ -212,6 +212,26 @@ def test_repeated_rows_add_up_and_lazy_rules_leave_the_others(kind, mode):
     np.testing.assert_allclose(*results, rtol=1e-5)
 
 
+def test_an_embedding_that_is_only_looked_up_has_a_gradient_of_rows(mode):
+    table, indices = nn.EmbeddingLookup(4, 3, Tensor(START)), Tensor([[2, 9], [2, 1]])
+
+    def gradient(loss):
+        return mode(ms.grad(loss, None, table.embedding_table))(indices)
+
+    rows = gradient(
+        lambda ids: table(ids).sum() + 2 * ops.SparseGatherV2()(table.embedding_table, ids[1], 0).sum()
+    )
+    assert isinstance(rows, ms.RowTensor)
+    assert set(rows.indices.tolist()) == {1, 2}
+    assert rows.to_dense()[:, 0].tolist() == [0, 3, 4, 0]
+    assert gradient(lambda ids: table(ids).sum() + table.embedding_table.sum())[:, 0].tolist() == [1, 2, 3, 1]
+    optimizer = nn.LazyAdam(table.trainable_params(), 0.5)
+    step = mode(nn.TrainOneStepWithLossScaleCell(table, optimizer, Tensor(4.0)))
+    step(indices)
+    step(Tensor([[0, 0], [0, 0]]))
+    np.testing.assert_allclose((table.embedding_table - START)[1:, 0], [-0.5, -0.5, 0], atol=1e-5)
+
+
 def test_a_bad_row_or_shape_changes_nothing():
     weight, total = Parameter(START), Parameter(np.ones_like(START))
     with pytest.raises(IndexError):

@@ -32,7 +32,7 @@ def get_white_list() -> list[type]:
     return [
         nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Conv1dTranspose, nn.Conv2dTranspose, nn.Conv3dTranspose, nn.Dense,
         nn.LSTMCell, nn.RNNCell, nn.GRUCell, ops.Conv2D, ops.Conv3D, ops.Conv2DTranspose, ops.Conv3DTranspose,
-        ops.MatMul, ops.BatchMatMul, ops.PReLU, ops.ReLU, ops.Ger,
+        ops.Conv2DBackpropInput, ops.MatMul, ops.BatchMatMul, ops.PReLU, ops.ReLU, ops.Ger,
     ]  # fmt: skip
 
 

@@ -8,7 +8,7 @@ kernel, a repeated layer is traced once, and pullbacks have pullbacks, to any or
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -19,8 +19,9 @@ from mycena.common.dispatch import Composite, Definition, composite, current
 from mycena.common.modes import Record, Tape
 from mycena.common.tensor import Tensor
 from mycena.ir.dtypes import widened
-from mycena.ops import core
+from mycena.ops import core, rows
 from mycena.ops.core import Slab
+from mycena.ops.rows import RowTensor
 
 _WIDEST_SUM = 8
 ACCUMULATORS: dict[str, Definition] = {}
@@ -50,13 +51,17 @@ def watched(tape: Tape, tensor: Tensor) -> Tensor:
 
 
 def backward(
-    tape: Tape, seeds: Sequence[tuple[Data, Tensor]], sources: Sequence[Sequence[Data]]
-) -> list[Tensor | None]:
+    tape: Tape,
+    seeds: Sequence[tuple[Data, Tensor]],
+    sources: Sequence[Sequence[Data]],
+    sparse: Container[int] = (),
+) -> list[Any]:
     """For each group of sources, the sum of their gradients, or None if no seed depends on them.
 
-    The tape is used up, so that what it saved is freed as the pass goes.
+    The tape is used up, so that what it saved is freed as the pass goes. The groups numbered in `sparse`
+    may get a `RowTensor`.
     """
-    pending: dict[Data, list[Tensor | Slab]] = {}
+    pending: dict[Data, list[Any]] = {}
     for data, gradient in seeds:
         if data in tape.tracked:
             pending.setdefault(data, []).append(gradient)
@@ -73,16 +78,25 @@ def backward(
                 if contribution is not None:
                     pending.setdefault(data, []).append(contribution)
     groups = ([part for data in group for part in pending.get(data, ())] for group in sources)
-    return [_summed(group) if group else None for group in groups]
+    return [
+        None
+        if not group
+        else rows.joined(group)
+        if number in sparse and all(isinstance(part, RowTensor) for part in group)
+        else _summed(group)
+        for number, group in enumerate(groups)
+    ]
 
 
 def _step(
     record: Record, gradients: list[Tensor | None], needed: tuple[bool, ...]
-) -> Sequence[Tensor | Slab | None]:
+) -> Sequence[Tensor | Slab | RowTensor | None]:
     definition, count = record.definition, len(record.inputs)
     if isinstance(definition, Interpreted):
         return record.attributes["backward"](gradients, list(map(wrap, record.saved)), needed)
     saved = [wrap(data) for data in (record.saved if definition.rule else record.saved[:count])]
+    if definition is rows.sparse_gather and gradients[0] is not None:
+        return [rows.gathered_gradient(gradients[0], *saved) if needed[0] else None, None]
     if (
         definition.rule
         and (definition.view or isinstance(definition, Transfer))
@@ -167,7 +181,7 @@ def _accumulate(*parts: Tensor) -> Tensor:
 
 
 def _summed(parts: list[Tensor | Slab]) -> Tensor:
-    whole = [part for part in parts if not isinstance(part, Slab)]
+    whole = [rows.densified(part) for part in parts if not isinstance(part, Slab)]
     slabs = [part for part in parts if isinstance(part, Slab)]
     joined = _joined(slabs) if len(slabs) > 1 else None
     whole += [slab.padded() for slab in slabs] if joined is None else [joined]

@@ -18,6 +18,7 @@ from mycena.common.trees import leaves, map_leaves
 from mycena.ir.graph import TensorType
 from mycena.ops import core
 from mycena.ops.mutation import overwrite
+from mycena.ops.rows import RowTensor
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -120,8 +121,13 @@ class Linearisation:
                     for data in record.saved
                 ]
 
-    def gradients(self, cotangents: Sequence[Tensor | None] | None, *, last: bool = False) -> list[Tensor]:
-        """Each source's gradient, given each output's, or ones. The `last` pass frees the tape as it goes."""
+    def gradients(
+        self, cotangents: Sequence[Tensor | None] | None, *, last: bool = False, sparse: int = 0
+    ) -> list[Tensor]:
+        """Each source's gradient, given each output's, or ones. The `last` pass frees the tape as it goes.
+
+        So many sources at the end as `sparse` says may get a `RowTensor`, unless they have hooks.
+        """
         tape = self._tape
         if not last:
             tape = modes.Tape()
@@ -130,10 +136,15 @@ class Linearisation:
         if cotangents is None:
             cotangents = [filled(data.type, 1) if data in tape.tracked else None for data in self._outputs]
         seeds = [(data, given) for data, given in zip(self._outputs, cotangents) if given is not None]
-        results = []
+        results: list[Any] = []
+        count = len(self._sources)
+        by_rows = {number for number in range(count - sparse, count) if not self._hooks[number]}
         for gradient, like, hooks in zip(
-            backward(tape, seeds, self._sources), self.source_types, self._hooks
+            backward(tape, seeds, self._sources, by_rows), self.source_types, self._hooks
         ):
+            if isinstance(gradient, RowTensor):
+                results.append(gradient)
+                continue
             for hook in hooks if gradient is not None else ():
                 gradient = hook.on_gradient(gradient)
             results.append(filled(like, 0) if gradient is None else _owned(gradient, taken))

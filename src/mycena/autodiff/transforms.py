@@ -109,7 +109,7 @@ class Differentiated(Positional):
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         run = self._linearised(arguments, keywords, self.parameters)
-        gradients = run.gradients(None, last=True)
+        gradients = run.gradients(None, last=True, sparse=len(self.parameters))
         by_inputs: list[Any] = self._by_position(arguments, gradients)
         by_weights: list[Any] = gradients[len(gradients) - len(self.parameters) :]
         if self.return_ids:
@@ -218,7 +218,7 @@ class _Operated(Transformed):
 
         run = Linearisation(self.name, call, [given[key] for key in keys], self.parameters)
         cotangents = as_gradients(self.name, sens, run.output_types) if operation.sens_param else None
-        gradients = tuple(run.gradients(cotangents, last=True))
+        gradients = tuple(run.gradients(cotangents, last=True, sparse=len(self.parameters)))
         by_inputs, by_weights = (
             gradients[: len(keys)],
             gradients[-1] if self.one_weight else gradients[len(keys) :],

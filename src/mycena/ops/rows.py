@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mycena.common.dispatch import composite
@@ -18,12 +19,12 @@ def positions(indices: Tensor, values: Tensor, shape: Shape, operator: str) -> T
     if not shape or not indices.dtype.is_integer or values.shape != (*indices.shape, *shape[1:]):
         found = f"indices of {indices.dtype} {indices.shape} and values of {values.shape}"
         raise ValueError(f"{found} are not rows of a tensor of {shape}.")
-    return core.check_index(
-        core.reshape(core.converted(indices, int64), (indices.size,)),
-        limit=shape[0],
-        negative=False,
-        operator=operator,
-    )
+    return _checked(indices, shape, operator)
+
+
+def _checked(indices: Tensor, shape: Shape, operator: str) -> Tensor:
+    flat = core.reshape(core.converted(indices, int64), (indices.size,))
+    return core.check_index(flat, limit=shape[0], negative=False, operator=operator)
 
 
 def _spread(rows: Tensor, rank: int) -> Tensor:
@@ -72,10 +73,11 @@ class RowTensor(NamedTuple):
     def to_dense(self) -> Tensor:
         return _to_dense(self.indices, self.values, shape=self.shape)
 
-    def __mul__(self, factor: Any) -> RowTensor:  # type: ignore[override]
+    def __mul__(self, factor: Any) -> RowTensor:
         return self._replace(values=self.values * factor)
 
-    __rmul__ = __mul__  # type: ignore[assignment]
+    def __rmul__(self, factor: Any) -> RowTensor:
+        return self * factor
 
     def __truediv__(self, divisor: Any) -> RowTensor:
         return self._replace(values=self.values / divisor)
@@ -83,8 +85,38 @@ class RowTensor(NamedTuple):
     def __add__(self, other: Any) -> Tensor:  # type: ignore[override]
         return self.to_dense() + densified(other)
 
-    __radd__ = __add__
+    def __radd__(self, other: Any) -> Tensor:
+        return self + other
 
 
 def densified(gradient: Any) -> Tensor:
     return gradient.to_dense() if isinstance(gradient, RowTensor) else gradient
+
+
+@composite
+def sparse_gather(table: Tensor, indices: Tensor) -> Tensor:
+    """Rows of a table. Where that is a weight which nothing else reads, its gradient is a `RowTensor`."""
+    if not indices.dtype.is_integer:
+        raise TypeError(f"the indices must be integers, not {indices.dtype}.")
+    chosen = _checked(indices, table.shape, "sparse_gather")
+    return core.reshape(taken(table, chosen), (*indices.shape, *table.shape[1:]))
+
+
+def sparse_gather_or_zeros(table: Tensor, indices: Tensor) -> Tensor:
+    """`sparse_gather`, with zeros for an index out of range."""
+    inside = (indices >= 0) & (indices < table.shape[0])
+    # Such an index stands in for one that is there anyway, or a lazy optimiser would update another row.
+    stand_in = core.masked(indices, inside).amax(initial=0)
+    found = sparse_gather(table, core.select(inside, indices, stand_in))
+    return core.masked(found, core.reshape(inside, (*indices.shape, *[1] * (table.ndim - 1))))
+
+
+def gathered_gradient(gradient: Tensor, table: Tensor, indices: Tensor) -> RowTensor:
+    values = core.reshape(gradient, (indices.size, *table.shape[1:]))
+    return RowTensor(core.reshape(indices, (indices.size,)), values, table.shape)
+
+
+def joined(parts: Sequence[RowTensor]) -> RowTensor:
+    """Their sum, in memory of its own."""
+    indices = core.concat(*(core.converted(part.indices, int64) for part in parts), axis=0)
+    return RowTensor(indices, core.concat(*(part.values for part in parts), axis=0), parts[0].dense_shape)

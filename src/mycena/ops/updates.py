@@ -165,7 +165,7 @@ def sgd(weight: Tensor, gradient: Tensor, rate: Tensor, *rest: Tensor, nesterov:
     moving = kept > 0
     new = core.select(moving & (fresh <= 0), velocity * kept + gradient * undampened, gradient)
     weight = weight - rate * (gradient + new * kept if nesterov else new)
-    return weight, core.select(moving, new, velocity), core.masked(fresh, ~moving)
+    return weight, core.select(moving, new, velocity), core.masked(fresh, ~moving | (fresh <= 0))
 
 
 @update_rule

@@ -14,6 +14,7 @@ from mycena.common.errors import bad_call
 from mycena.common.tensor import Tensor
 from mycena.ops.random import streams
 from mycena.train.callbacks.base import Callback, RunContext
+from mycena.train.callbacks.saving import ModelCheckpoint
 from mycena.train.checkpoints.files import Contents
 from mycena.train.checkpoints.loading import parameters_in, read
 from mycena.train.checkpoints.matching import load_param_into_net, stored_tensors
@@ -93,11 +94,8 @@ class Run:
         else:
             found = (each for each in path.glob("[!.]*") if each.suffix.lower().lstrip(".") in FORMATS)
             candidates = sorted(found, key=lambda each: (each.stat().st_mtime_ns, len(each.name), each.name))
-        keys = [
-            each._config
-            for each in self.callbacks
-            if getattr(getattr(each, "_config", None), "enc_key", None)
-        ]  # type: ignore[attr-defined]
+        configs = [each._config for each in self.callbacks if isinstance(each, ModelCheckpoint)]
+        keys = [config for config in configs if config.enc_key]
         for each in reversed(candidates):
             contents = read(each, "ckpt", *((keys[0].enc_key, keys[0].enc_mode) if keys else ()))
             if contents.progress:

@@ -47,8 +47,8 @@ class Optimizer(Cell):
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise refusal(self, "a group must be a dict with 'params'.", TypeError)
         given = param_group["params"]
-        members = [given] if isinstance(given, Tensor) else list(given)
-        group = {"params": members} | self.defaults | dict(param_group) | {"params": members}
+        members: list[Any] = [given] if isinstance(given, Tensor) else list(given)
+        group: dict[str, Any] = {"params": members} | self.defaults | dict(param_group) | {"params": members}
         parameters = ParameterTuple((*self.parameters, *members))
         if len(set(map(id, parameters))) < len(parameters):
             raise refusal(self, "a parameter is given twice, and would be updated twice in each step.")

@@ -83,7 +83,7 @@ class _BuiltIn(Optimizer):
                 decay = decay if decay is None or options.get("decoupled") else -decay
             for index, weight in enumerate(group["params"], start):
                 state = [getattr(self, slot)[index] for slot in slots.split()]
-                operands = weight, gradients[index], rate, state, *scalars
+                operands: Any = weight, gradients[index], rate, state, *scalars
                 updates.apply(self.cls_name, rule, *operands, decay=decay, **options)
 
         return apply

@@ -14,6 +14,7 @@ from mycena.nn.arguments import choice, flag, integer, number, refusal, signed
 from mycena.nn.cell import Cell
 from mycena.nn.layer.formulas import clipped_by_norm
 from mycena.ops.lookup import rows_or_zeros
+from mycena.ops.rows import sparse_gather, sparse_gather_or_zeros
 
 __all__ = ["EmbeddingExt", "EmbeddingLookup", "MultiFieldEmbeddingLookup", "OneHot"]
 
@@ -22,6 +23,7 @@ class EmbeddingLookup(Cell):
     """The rows of a table, each scaled down to a length of at most `max_norm`.
 
     An index out of range gives zeros if `target` is "CPU", and raises IndexError if it is "DEVICE".
+    With `sparse`, the gradient of the table is a `RowTensor`.
     """
 
     BATCH_SLICE = "batch_slice"
@@ -52,7 +54,10 @@ class EmbeddingLookup(Cell):
 
     def construct(self, indices: Tensor) -> Tensor:
         table, indices = self.embedding_table, as_tensor(indices, self.cls_name)
-        rows = rows_or_zeros(table, indices) if self.target == "CPU" else ops.gather(table, indices, 0)
+        if self.sparse:
+            rows = (sparse_gather_or_zeros if self.target == "CPU" else sparse_gather)(table, indices)
+        else:
+            rows = rows_or_zeros(table, indices) if self.target == "CPU" else ops.gather(table, indices, 0)
         rows = rows if self.max_norm is None else clipped_by_norm(rows, self.max_norm, axes=(indices.ndim,))
         return self._cast(rows)
 

@@ -387,11 +387,11 @@ class AdaFactor(Optimizer):
         if self.relative_step:
             rates = [(step**-0.5).minimum(step * 1e-6 if self.warmup_init else 0.01)] * self.param_length
         scalars = self.beta1, 1 - step**-self.decay_rate, *self.eps, self.clip_threshold
-        options = {"scale_parameter": self.scale_parameter}
+        options: Any = {"scale_parameter": self.scale_parameter}
         for index, (weight, adjustments) in enumerate(zip(self.parameters, self._adjustments())):
             squares = (self.exp_avg_sq_row, self.exp_avg_sq_col) if weight.ndim > 1 else (self.exp_avg_sq,)
             state = [each[index] for each in (self.exp_avg, *squares)]
-            operands = weight, gradients[index], rates[index], state, *scalars, _taken_decay(adjustments)
+            operands: Any = weight, gradients[index], rates[index], state, *scalars, _taken_decay(adjustments)
             updates.apply("AdaFactor", updates.adafactor, *operands, **adjustments, **options)
         self.step.set_data(step)
         return self._counted()

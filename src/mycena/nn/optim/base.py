@@ -89,7 +89,7 @@ class Optimizer(Cell):
         for parameter in given:
             if not parameter.dtype.is_float:
                 raise refusal(self, f"'{parameter.name}' is {parameter.dtype}, not a float.", TypeError)
-        decays = self.weight_decay if self.is_group else (decay,) * len(given)
+        decays: Any = self.weight_decay if self.is_group else (decay,) * len(given)
         self.decay_flags = tuple(
             each is not self._no_decay
             if self.is_group

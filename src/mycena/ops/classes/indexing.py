@@ -9,6 +9,7 @@ from mycena.common.dispatch import as_tensor
 from mycena.ops import core, indexing, scattering, shapes, state
 from mycena.ops.classes.base import Primitive
 from mycena.ops.parsing import integers
+from mycena.ops.rows import sparse_gather
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
@@ -144,7 +145,12 @@ class NonZero(Primitive):
 
 
 class SparseGatherV2(Primitive):
-    __call__ = staticmethod(indexing.gather)
+    """`Gather`, after which along axis 0 a weight's gradient is a `RowTensor`."""
+
+    def __call__(self, input_params: Tensor, input_indices: Tensor, axis: int) -> Tensor:
+        if axis != 0:
+            return indexing.gather(input_params, input_indices, axis)
+        return sparse_gather(input_params, input_indices)
 
 
 class TensorScatterDiv(Primitive):

@@ -15,6 +15,7 @@ from mycena.ops.parsing import axes_of, dtype_of
 from mycena.ops.promotion import float_dtype, floating, in_dtype, widening
 from mycena.ops.reductions.axes import Axes, Axis, over, shaped
 from mycena.ops.reductions.spread import safe_root
+from mycena.ops.rows import densified
 from mycena.ops.shapes import movedim
 
 if TYPE_CHECKING:
@@ -117,7 +118,8 @@ def _rescale(x: Tensor, factor: Tensor) -> Tensor:
 
 
 def _tensor_list(name: str, x: Any) -> list[Tensor]:
-    return [as_tensor(each, name) for each in (x if isinstance(x, tuple | list) else [x])]
+
+    return [as_tensor(densified(each), name) for each in (x if isinstance(x, tuple | list) else [x])]
 
 
 def clip_by_global_norm(x: Any, clip_norm: float = 1.0, use_norm: None = None) -> Any:

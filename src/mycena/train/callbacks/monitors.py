@@ -135,7 +135,7 @@ class ProgressBar(Callback):
     def __enter__(self) -> Self:
         for redirect, stream in (redirect_stdout, sys.stdout), (redirect_stderr, sys.stderr):
             if stream.isatty():
-                self._redirections.enter_context(redirect(_Clearing(stream, self)))  # type: ignore[type-var]
+                self._redirections.enter_context(redirect(_Clearing(stream, self)))
         return self
 
     def __exit__(self, *exception: Any) -> None:

@@ -97,7 +97,7 @@ def _prefixes(argument: str, given: Prefixes) -> tuple[str, ...]:
     listed = given if isinstance(given, list | tuple) else () if given is None else (given,)
     if not all(isinstance(each, str) and each for each in listed):
         raise bad_call(TypeError, _NAME, f"'{argument}' must be one or more prefixes, but got {given!r}.")
-    return tuple(listed)  # type: ignore[arg-type]
+    return tuple(listed)
 
 
 def load_checkpoint(
