@@ -102,6 +102,10 @@ def test_transforms(kind):
         )
 
 
+def test_rfft_keeps_an_imaginary_part():
+    np.testing.assert_allclose(ops.rfft(tensor(Z)), np.fft.fft(Z)[:, :2])
+
+
 def test_frequencies_and_windows():
     np.testing.assert_allclose(ops.fftshift(ops.fftfreq(5, 0.1)), [-4, -2, 0, 2, 4])
     np.testing.assert_allclose(ops.ifftshift(ops.rfftfreq(4)), [0.25, 0.5, 0])

@@ -116,7 +116,11 @@ def _transform(kind: str, name: str, x: Tensor, lengths: Any, dims: Any, norm: s
     if to_real:
         x = _resized(converted(x, dtype), axes, [*extents[:-1], extents[-1] // 2 + 1])
         return _irfft(conj(x) if hermitian else x, axes=axes, norm=norm, count=extents[-1])
-    spectrum = _rfft(_resized(converted(core.real_part(x), dtype.part), axes, extents), axes=axes, norm=norm)
+    if x.dtype.is_complex:
+        whole = _fft(_resized(x, axes, extents), axes=axes, norm=norm, inverse=False)
+        spectrum = _resized(whole, axes[-1:], [extents[-1] // 2 + 1])
+    else:
+        spectrum = _rfft(_resized(converted(x, dtype.part), axes, extents), axes=axes, norm=norm)
     return conj(spectrum) if hermitian else spectrum
 
 

@@ -33,7 +33,8 @@ def _segments(x: Tensor, ids: Tensor, *, count: Extent, combine: str) -> Tensor:
     values = core.select(
         core.reshape(ids >= 0, (*ids.shape, *[1] * len(inner))), x, like(x, identity_of(combine, x.dtype))
     )
-    return with_slices("segments", start, elementwise.maximum(ids, 0), values, 0, combine)
+    rows = core.check_index(elementwise.maximum(ids, 0), limit=count, negative=False, operator="segment_ids")
+    return with_slices("segments", start, rows, values, 0, combine)
 
 
 def by_segment(name: str, x: Tensor, ids: Tensor, count: Any, combine: str) -> Tensor:

@@ -188,4 +188,8 @@ def rad2deg(x: Tensor) -> Tensor:
     return mul(x, 180 / math.pi)
 
 
-arcsin, arccos, arctan, arctan2, arcsinh, arccosh, arctanh = asin, acos, atan, atan2, asinh, acosh, atanh
+def arcsin(x: Tensor) -> Tensor:
+    return _asin(x)
+
+
+arccos, arctan, arctan2, arcsinh, arccosh, arctanh = acos, atan, atan2, asinh, acosh, atanh

@@ -72,6 +72,8 @@ def _qr_types(matrix: TensorType, *, mode: str) -> list[TensorType]:
 
 @on_host(_qr_types)
 def _qr(matrix: np.ndarray, *, mode: Any) -> tuple[np.ndarray, ...]:
+    if matrix.ndim == 2 and suits_scipy(matrix):
+        return scipy_linalg.qr(matrix, mode="full" if mode == "complete" else "economic", check_finite=False)
     return np.linalg.qr(matrix, mode)
 
 

@@ -49,6 +49,8 @@ def inverse(input: Tensor) -> Tensor:
 
 @on_host(lambda matrix, sides: [sides])
 def _matrix_solve(matrix: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    if matrix.ndim == 2 and suits_scipy(matrix):
+        return scipy_linalg.solve(matrix, sides, check_finite=False)
     return np.linalg.solve(matrix, sides)
 
 
