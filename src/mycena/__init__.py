@@ -30,7 +30,7 @@ from mycena.parallel import *
 
 if _typing.TYPE_CHECKING:
     # These load on first access.
-    from mycena import amp, boost, experimental, mint, numpy, train
+    from mycena import amp, boost, dataset, experimental, mint, numpy, train
     from mycena.train import *
 
 __version__ = "0.1.0"

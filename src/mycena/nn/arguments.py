@@ -11,7 +11,7 @@ from mycena.common.errors import bad_call
 
 
 def refusal(cell: object, message: str, kind: type[Exception] = ValueError) -> Exception:
-    return bad_call(kind, type(cell).__name__, message)
+    return bad_call(kind, cell if isinstance(cell, str) else type(cell).__name__, message)
 
 
 def integer(cell: object, name: str, value: Any, least: float = 1) -> int:

@@ -1,11 +1,10 @@
-"""What the formats share: their contents, a reader that cannot overrun, and writing a file all at once."""
+"""What the formats share: their contents, and a reader that cannot overrun."""
 
 from __future__ import annotations
 
 import math
 import os
 import re
-import secrets
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,13 +13,13 @@ from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
+from mycena.common.files import PARTIAL_SUFFIX
 from mycena.ir.dtypes import DType
 from mycena.runtime.buffers import allocate
 
 Chunk: TypeAlias = bytes | memoryview
 
 MOST_AXES = 64
-PARTIAL_SUFFIX = ".partial"
 
 
 @dataclass
@@ -99,26 +98,3 @@ def remove_partials(folder: Path, prefix: str) -> None:
     for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
         if re.match(rf"\.{re.escape(prefix[:40])}(_\d+)?[-.]", path.name):
             path.unlink(missing_ok=True)
-
-
-def write_atomically(path: Path, chunks: Iterable[Chunk]) -> None:
-    """Whenever the process or the machine stops, `path` holds either what it did or all of `chunks`."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                os.fchmod(file.fileno(), path.stat().st_mode)
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    # The new name must be on disk before an older checkpoint is deleted in its favour.
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

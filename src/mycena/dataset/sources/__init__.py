@@ -1,0 +1,1 @@
+"""Datasets that read rows from somewhere."""
