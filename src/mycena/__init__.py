@@ -26,6 +26,7 @@ from mycena.ops.combinators import constexpr, jit_class, lazy_inline, no_inline
 from mycena.ops.conversion import is_tensor
 from mycena.ops.generators import *
 from mycena.ops.rows import RowTensor
+from mycena.ops.sparse.tensors import *
 from mycena.parallel import *
 
 if _typing.TYPE_CHECKING:

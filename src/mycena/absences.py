@@ -29,7 +29,7 @@ def resolve_or_refuse(module: ModuleType, name: str) -> Any:
     """The last resort of a module's `__getattr__`."""
     if module.__name__ == "mycena.ops" and (internal := _INTERNAL.fullmatch(name)):
         # MindSpore defines the functions of `mint` inside `ops`, where programs have found them.
-        for home in ("mycena.mint",):
+        for home in ("mycena.mint", "mycena.mint.nn.functional"):
             if found := vars(importlib.import_module(home)).get(internal[1]):
                 return found
     advice = substitute(name)

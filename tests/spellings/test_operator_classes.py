@@ -62,6 +62,7 @@ Randperm(3, 9)(T([1])) <> [0, 9, 9]; Multinomial()(T([[0.0, 1.0]]), 2) <> [[1, 1
 Bernoulli()(w, 1.0) <> [1] * 3
 ComputeAccidentalHits()(T([[7], [3]]), i)[:2] <> ([0, 1, 1], [2, 0, 3])
 PyFunc(lambda x: x + 1, [v.dtype], [(5,)], [v.dtype], [(5,)])([v]) <> [v + 1]
+NoRepeatNGram(2)(T([1, 2, 0, 1, 0, 1]), w) < -9 <> [1, 0, 1]; mixed_precision_cast(ms.float16, (v, i))[1] <> i
 Cross()(n, n * n) <> np.cross(n, n * n); Cdist(1.0)(m, m) <> abs(m[:, None] - m).sum(2)
 """)
 def test_agrees_with_numpy(ours, theirs):
@@ -95,6 +96,23 @@ def test_dividing_by_zero_leaves_no_nan_in_the_gradient():
 
 def test_the_gradient_of_betainc_is_the_density():
     assert_agree(ms.grad(lambda x: ops.Betainc()(2, 3, x))(Tensor(0.5)), 12 * 0.5**3)
+
+
+def test_edit_distance():
+    def sparse(*words):
+        places = [[row, column] for row, word in enumerate(words) for column in range(len(word))]
+        return Tensor(places), Tensor(list("".join(words).encode())), (len(words), 9)
+
+    assert_agree(
+        ops.EditDistance(False)(*sparse("kitten", "ab", ""), *sparse("sitting", "", "xyz")), [3, 2, 3]
+    )
+    assert_agree(ops.EditDistance()(*sparse("ac"), *sparse("abcd")), [0.5])
+
+
+def test_switches_follow_tensors(mode):
+    function = mode(lambda x: ops.switch(x > 0, x, x * 2))
+    assert [function(Tensor(x)).item() for x in (3, -3)] == [3, -6]
+    assert ops.switch_layer(Tensor(1), (ops.neg, ops.square)) is ops.square
 
 
 def test_checks(mode):

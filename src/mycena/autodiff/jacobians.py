@@ -124,3 +124,16 @@ def jacfwd(
 ) -> Callable[..., Any]:
     """As `jacrev`, but column by column, which suits a function with few inputs."""
     return _Jacobian("jacfwd", fn, grad_position, has_aux)
+
+
+def linearize(fn: Callable[..., Any], inputs: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The value of `fn` at `inputs`, and the function from a direction to the derivative along it."""
+    run = _linearised("linearize", fn, inputs if isinstance(inputs, tuple | list) else [inputs], None, False)
+    run.outlive_writes()
+    forward = _transposed("linearize", run)
+    forward.outlive_writes()
+
+    def push_forward(*v: Any) -> Any:
+        return shaped_like(run.value, iter(forward.gradients(as_gradients("linearize", v, run.source_types))))
+
+    return run.value, push_forward

@@ -19,6 +19,8 @@ class Methods(Handle):
     to = overloads.to
     type_as = ops.type_as
     move_to = ops.move_to
+    to_coo = ops.dense_to_sparse_coo
+    to_csr = ops.dense_to_sparse_csr
     bool = converter(dtypes.bool_)
     byte = converter(dtypes.uint8)
     short = converter(dtypes.int16)
@@ -72,9 +74,9 @@ class Methods(Handle):
     reverse_sequence = ops.reverse_sequence
     roll = ops.roll
     rot90 = ops.rot90
-    # pending: fold = ops.fold
-    # pending: unfold = ops.unfold
-    # pending: col2im = ops.col2im
+    fold = ops.fold
+    unfold = ops.unfold
+    col2im = ops.col2im
 
     # Reading parts
 
@@ -211,7 +213,7 @@ class Methods(Handle):
     relu = ops.relu
     sigmoid = ops.sigmoid
     hardshrink = ops.hardshrink
-    # pending: soft_shrink = ops.soft_shrink
+    soft_shrink = ops.soft_shrink
     approximate_equal = ops.approximate_equal
     gcd = ops.gcd
     lcm = ops.lcm
@@ -359,7 +361,7 @@ class Methods(Handle):
     log_ = storing(log)
     floor_ = storing(floor)
     sign_ = storing(sign)
-    erfinv_ = storing(erfinv)
+    erfinv_ = ops.erfinv_
     addmm_ = storing(addmm)
     masked_fill_ = storing(masked_fill)
     masked_scatter_ = storing(masked_scatter)

@@ -26,7 +26,7 @@ from mycena.ops.parsing import axis_of, dtype_of, sizes
 from mycena.runtime.buffers import allocate
 from mycena.runtime.placement import HOST, selection
 
-__all__ = ["Tensor", "from_numpy", "tensor"]
+__all__ = ["Tensor", "from_numpy", "frombuffer", "tensor"]
 
 ANY_EXTENT = -1
 """How a placeholder's shape shows an extent that was left open."""
@@ -83,6 +83,11 @@ def from_numpy(array: np.ndarray) -> Tensor:
     shared = from_literal(array, None, "from_numpy").view()
     usable = shared.flags.aligned and not any(stride % shared.itemsize for stride in shared.strides)
     return wrap(Concrete.of(shared) if usable else copied(shared))
+
+
+def frombuffer(buffer: Any, dtype: DType, count: int = -1, offset: int = 0) -> Tensor:
+    """A vector that shares a buffer's memory: `count` elements, or all, from `offset` bytes in."""
+    return from_numpy(np.frombuffer(buffer, dtype_of(dtype, "frombuffer").numpy, count, offset))
 
 
 class Tensor(Methods):
@@ -260,7 +265,7 @@ class Tensor(Methods):
     @staticmethod
     def convert_bytes_to_tensor(data: bytes, shape: Sequence[builtins.int], dtype: DType) -> Tensor:
         """The inverse of `get_bytes`."""
-        return Tensor(np.frombuffer(data, dtype_of(dtype, "convert_bytes_to_tensor").numpy)).reshape(shape)
+        return frombuffer(data, dtype).copy().reshape(shape)
 
     def get_bytes(self) -> bytes:
         """The elements' bytes, in order."""

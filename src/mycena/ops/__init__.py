@@ -11,6 +11,7 @@ from mycena.ops.classes.checks import *
 from mycena.ops.classes.collectives import *
 from mycena.ops.classes.convolutions import *
 from mycena.ops.classes.creation import *
+from mycena.ops.classes.detection import *
 from mycena.ops.classes.diagonals import *
 from mycena.ops.classes.elementwise import *
 from mycena.ops.classes.images import *
@@ -24,8 +25,10 @@ from mycena.ops.classes.random import *
 from mycena.ops.classes.recurrent import *
 from mycena.ops.classes.reductions import *
 from mycena.ops.classes.searching import *
+from mycena.ops.classes.sequences import *
 from mycena.ops.classes.shapes import *
 from mycena.ops.classes.signals import *
+from mycena.ops.classes.sparse import *
 from mycena.ops.classes.special import *
 from mycena.ops.classes.updates import *
 from mycena.ops.combinators import *
@@ -34,6 +37,7 @@ from mycena.ops.convolution import *
 from mycena.ops.convolution_variants import *
 from mycena.ops.creation import *
 from mycena.ops.ctc import *
+from mycena.ops.detection import *
 from mycena.ops.diagonals import *
 from mycena.ops.distributions import *
 from mycena.ops.elementwise.arithmetic import *
@@ -77,6 +81,7 @@ from mycena.ops.searching import *
 from mycena.ops.segments import *
 from mycena.ops.shapes import *
 from mycena.ops.sorting import *
+from mycena.ops.sparse.functions import *
 from mycena.ops.special import *
 from mycena.ops.state import *
 from mycena.ops.summation import *
@@ -90,11 +95,14 @@ if _typing.TYPE_CHECKING:
     GradOperation: _typing.Callable[..., _typing.Any]
     HookBackward: _typing.Callable[..., _typing.Any]
     InsertGradientOf: _typing.Callable[..., _typing.Any]
+    derivative: _typing.Callable[..., _typing.Any]
     get_grad: _typing.Callable[..., _typing.Any]
     grad: _typing.Callable[..., _typing.Any]
     jacfwd: _typing.Callable[..., _typing.Any]
     jacrev: _typing.Callable[..., _typing.Any]
+    jet: _typing.Callable[..., _typing.Any]
     jvp: _typing.Callable[..., _typing.Any]
+    linearize: _typing.Callable[..., _typing.Any]
     value_and_grad: _typing.Callable[..., _typing.Any]
     vjp: _typing.Callable[..., _typing.Any]
     vmap: _typing.Callable[..., _typing.Any]

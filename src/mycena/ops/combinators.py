@@ -15,15 +15,17 @@ import numpy as np
 from mycena.common import modes
 from mycena.common.data import Handle
 from mycena.common.errors import bad_call
+from mycena.common.trees import map_leaves
 from mycena.ir.dtypes import DType
 from mycena.ops.classes.base import Primitive
+from mycena.ops.conversion import is_tensor
 
 __all__ = [
     "HyperMap", "Map", "MultitypeFuncGraph", "Partial", "add_flags", "bool_and", "bool_eq", "bool_not",
     "bool_or", "constexpr", "dict_getitem", "hyper_add", "in_dict", "is_", "is_not", "list_equal",
-    "list_getitem", "list_len", "make_list", "make_range", "make_slice", "make_tuple", "not_in_dict",
-    "partial", "string_concat", "string_eq", "tail", "tuple_equal", "tuple_getitem", "tuple_len",
-    "tuple_reversed", "zip_operation",
+    "list_getitem", "list_len", "make_list", "make_range", "make_slice", "make_tuple", "mixed_precision_cast",
+    "not_in_dict", "partial", "string_concat", "string_eq", "switch", "switch_layer", "tail", "tuple_equal",
+    "tuple_getitem", "tuple_len", "tuple_reversed", "zip_operation",
 ]  # fmt: skip
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -202,6 +204,25 @@ def jit_class(cls: type) -> type:
 def make_range(*bounds: Any) -> Any:
     """Python's `range`."""
     return modes.call_user(range, *bounds)
+
+
+@modes.rewritable
+def switch(condition: Any, if_true: Any, if_false: Any) -> Any:
+    return if_true if condition else if_false
+
+
+def switch_layer(index: Any, layers: Sequence[Any]) -> Any:
+    """The layer that `index` numbers. With a tensor, this runs eagerly."""
+    return layers[index]
+
+
+def mixed_precision_cast(dst_dtype: DType, x: Any) -> Any:
+    """`x` with each tensor of floats in it converted."""
+
+    def converted(leaf: Any) -> Any:
+        return leaf.to(dst_dtype) if is_tensor(leaf) and leaf.is_floating_point() else leaf
+
+    return map_leaves(converted, x)
 
 
 def make_tuple(*items: Any) -> tuple[Any, ...]:

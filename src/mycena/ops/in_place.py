@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 from mycena.common.dispatch import as_tensor
 from mycena.common.errors import bad_call
 from mycena.ir.dtypes import int64
-from mycena.ops import activations, creation, elementwise, random, scattering, shapes
+from mycena.ops import activations, creation, elementwise, random, scattering, shapes, special
 from mycena.ops.generators import Generator, drawing_from
 from mycena.ops.mutation import overwrite
 
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "bernoulli_", "clamp_", "exponential_", "inplace_sigmoid", "normal_", "put_", "random_", "tanh_",
-    "uniform_", "zero_",
+    "bernoulli_", "clamp_", "erfinv_", "exponential_", "inplace_sigmoid", "normal_", "put_", "random_",
+    "tanh_", "uniform_", "zero_",
 ]  # fmt: skip
 
 Arguments = ParamSpec("Arguments")
@@ -48,7 +48,7 @@ def storing(
 
 
 clamp_, tanh_ = storing(elementwise.clamp), storing(elementwise.tanh)
-inplace_sigmoid = storing(activations.sigmoid)
+inplace_sigmoid, erfinv_ = storing(activations.sigmoid), storing(special.erfinv)
 
 
 @storing

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from mycena.common.dispatch import as_tensor, composite
@@ -29,10 +30,12 @@ def _segments(x: Tensor, ids: Tensor, *, count: Extent, combine: str) -> Tensor:
         x.shape,
     )
     inner = x.shape[ids.ndim :]
-    start = core.full(value=identity_of(combine, x.dtype), dtype=x.dtype, shape=(count, *inner))
-    values = core.select(
-        core.reshape(ids >= 0, (*ids.shape, *[1] * len(inner))), x, like(x, identity_of(combine, x.dtype))
-    )
+    identity = identity_of(combine, x.dtype)
+    if x.dtype.is_float and math.isinf(identity):
+        # As in MindSpore, an empty segment is finite, so that masking it by a product gives no NaN.
+        identity = math.copysign(x.dtype.float_info.max, identity)
+    start = core.full(value=identity, dtype=x.dtype, shape=(count, *inner))
+    values = core.select(core.reshape(ids >= 0, (*ids.shape, *[1] * len(inner))), x, like(x, identity))
     rows = core.check_index(elementwise.maximum(ids, 0), limit=count, negative=False, operator="segment_ids")
     return with_slices("segments", start, rows, values, 0, combine)
 

@@ -59,7 +59,11 @@ RECORDS = [
             raises(ValueError, "must begin", X, IDS[1:], 3),
         ],
     ),
-    exact(ops.unsorted_segment_max, segments(np.maximum, -np.inf), call(X.astype(np.float32), IDS, 3)),
+    exact(
+        ops.unsorted_segment_max,
+        segments(np.maximum, np.finfo(np.float32).min),
+        call(X.astype(np.float32), IDS, 3),
+    ),
     exact(ops.unsorted_segment_min, segments(np.minimum, 2**31 - 1), call(WHOLE, IDS, 3)),
     exact(ops.unsorted_segment_prod, segments(np.multiply, 1), call(WHOLE.astype(np.int64), IDS, 3)),
     exact(

@@ -10,6 +10,7 @@ from mycena.ir import dtypes
 from mycena.ops import (
     conversion,
     creation,
+    detection,
     distributions,
     elementwise,
     indexing,
@@ -28,9 +29,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Bernoulli", "Cauchy", "ComputeAccidentalHits", "Dropout", "Gamma", "LogNormalReverse",
     "LogUniformCandidateSampler", "Multinomial", "MultinomialWithReplacement", "NonDeterministicInts",
-    "ParameterizedTruncatedNormal", "Poisson", "RandomCategorical", "RandomGamma", "RandomPoisson",
-    "RandomShuffle", "Randperm", "RandpermV2", "StandardLaplace", "StandardNormal", "TruncatedNormal",
-    "UniformCandidateSampler", "UniformInt", "UniformReal",
+    "ParameterizedTruncatedNormal", "Poisson", "RandomCategorical", "RandomChoiceWithMask", "RandomGamma",
+    "RandomPoisson", "RandomShuffle", "Randperm", "RandpermV2", "StandardLaplace", "StandardNormal",
+    "TruncatedNormal", "UniformCandidateSampler", "UniformInt", "UniformReal",
 ]  # fmt: skip
 
 
@@ -278,3 +279,11 @@ class ComputeAccidentalHits(Primitive):
         rows, _, positions = indexing.nonzero(true_classes[..., None] == sampled_candidates, as_tuple=True)
         weights = creation.full(rows.shape, float(dtypes.float32.float_info.min))
         return rows.to(true_classes.dtype), positions.to(true_classes.dtype), weights
+
+
+class RandomChoiceWithMask(_Seeded):
+    def __init__(self, count: int = 256, seed: int = 0, seed2: int = 0) -> None:
+        self._configure(count=count, seed=seed, seed2=seed2)
+
+    def __call__(self, input_x: Tensor) -> tuple[Tensor, Tensor]:
+        return detection.choice_with_mask(input_x, self.count, self._stream())

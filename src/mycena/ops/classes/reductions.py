@@ -189,7 +189,9 @@ class CumProd(_Scan):
 
 class CumulativeLogsumexp(_Scan):
     def __call__(self, x: Tensor, axis: Any) -> Tensor:
-        return scans.logcumsumexp(x, axis, exclusive=self.exclusive, reverse=self.reverse)
+        sums = scans.logcumsumexp(x, axis, exclusive=self.exclusive, reverse=self.reverse)
+        # MindSpore gives the least float for the logarithm of the empty sum.
+        return elementwise.clamp(sums, float(sums.dtype.float_info.min)) if self.exclusive else sums
 
 
 class Cummax(Primitive):

@@ -49,6 +49,8 @@ class TopK(Primitive):
 
 
 class Median(Primitive):
+    """Gives values and indices. With `global_median`, as with `max` of everything, the index is zero."""
+
     def __init__(
         self, global_median: bool = False, axis: int = 0, keep_dims: bool = False, ignore_nan: bool = False
     ) -> None:
@@ -56,7 +58,9 @@ class Median(Primitive):
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
         median = sorting.nanmedian if self.ignore_nan else sorting.median
-        return median(shapes.ravel(x)) if self.global_median else median(x, self.axis, self.keep_dims)
+        if self.global_median:
+            return median(shapes.ravel(x))[0], creation.zeros((), dtypes.int64)
+        return median(x, self.axis, self.keep_dims)
 
 
 class Quantile(Primitive):
