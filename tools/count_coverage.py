@@ -16,7 +16,7 @@ import textwrap
 from pathlib import Path
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "coverage.md"
-CLASSES = ("Tensor", "Parameter", "COOTensor", "CSRTensor", "nn.Cell")
+CLASSES = ("Tensor", "COOTensor", "CSRTensor", "nn.Cell")
 
 
 def find(package, namespace):

@@ -29,6 +29,7 @@ def _below(parent: str, children: str, target: str) -> dict[str, str]:
 # except that a row which maps a package to itself makes it load on first access.
 MODULE_PATHS: dict[str, str] = {
     "mint": "mycena.mint",
+    "mint.optim": "mycena.mint.optim",
     "numpy": "mycena.numpy",
     "ops.functional_overload": "mycena.mint",
     "_checkparam": "mycena._checkparam",

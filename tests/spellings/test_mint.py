@@ -74,6 +74,10 @@ def test_generators_repeat(draw):
     assert first == second != draw(9).tolist()
 
 
+def test_optimisers_load_on_first_access():
+    assert mint.optim.AdamW is mint.optim.FusedAdamW is ms.experimental.optim.AdamW
+
+
 def test_bad_input():
     with pytest.raises(TypeError, match="'high'"):
         mint.randint(low=1, size=(1,))
