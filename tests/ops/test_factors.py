@@ -55,6 +55,7 @@ def test_large_operands_give_what_small_ones_do():
     np.testing.assert_allclose(ops.matrix_solve(tensor(x), tensor(x)), np.eye(192), atol=1e-9)
     with pytest.raises(ValueError, match="ingular"):
         ops.inverse(tensor(x * 0))
+    np.testing.assert_allclose(ops.svd(tensor(x))[0], np.linalg.svdvals(x), atol=1e-9)
     np.testing.assert_allclose(ops.inverse(tensor(x)), np.linalg.inv(x), atol=1e-9)
     np.testing.assert_allclose(
         ops.irfft2(tensor(x), (192, 383), norm="ortho"), np.fft.irfft2(x, (192, 383), norm="ortho"), atol=1e-9

@@ -203,8 +203,10 @@ def _histc(x: Tensor, *bounds: Tensor, count: Extent) -> Tensor:
     low, high = low - margin, high + margin
     inside = (values >= low) & (values <= high)
     place = masked((values - low) * count / (high - low), inside)
-    bins = elementwise.clamp(converted(place, int64), 0, count - 1)
-    return converted(_tally(bins, converted(inside, int64), count), x.dtype)
+    bins = elementwise.where(inside, elementwise.clamp(converted(place, int32), 0, count - 1), count)
+    # Checking them also stores them, and so they are computed in vectors, which a scatter cannot use.
+    bins = core.check_index(bins, limit=count + 1, negative=False, operator="histc")
+    return converted(core.narrow(_tally(bins, like(bins, 1), count + 1), 0, 0, count), x.dtype)
 
 
 def histc(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:

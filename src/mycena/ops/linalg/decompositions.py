@@ -110,7 +110,8 @@ def _svd_types(matrix: TensorType, *, full: bool) -> list[TensorType]:
 
 @on_host(_svd_types)
 def _svd(matrix: np.ndarray, *, full: bool) -> tuple[np.ndarray, ...]:
-    left, values, right = np.linalg.svd(matrix, full)
+    large = matrix.ndim == 2 and suits_scipy(matrix)
+    left, values, right = (scipy_linalg if large else np.linalg).svd(matrix, full)
     return values, left, right.mT.conj()
 
 
