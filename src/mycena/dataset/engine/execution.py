@@ -64,9 +64,9 @@ class _Segment:
     def wants_workers(self) -> bool:
         return self.slow_run >= 2 and not self.context.in_lockstep
 
-    def ahead(self, blocks: Iterator[Block], workers: Threads) -> Iterator[Block]:
+    def ahead(self, blocks: Iterator[Block], workers: Threads, *started: Future[Block]) -> Iterator[Block]:
         """Results in order, with a bounded number in progress, for as long as workers are wanted."""
-        pending: deque[Future[Block]] = deque()
+        pending = deque(started)
         self.context.workers.add(workers)
         depth, has_more = self.workers + 1, True
         try:
@@ -92,9 +92,8 @@ class _Segment:
     def stream(self, blocks: Iterator[Block]) -> Iterator[Block]:
         for block in blocks:
             if self.wants_workers():
-                yield from self.ahead(itertools.chain([block], blocks), Threads([self.timed] * self.workers))
-                if self.wants_workers():
-                    return
+                threads = Threads([self.timed] * self.workers)
+                yield from self.ahead(blocks, threads, threads.submit(block))
             else:
                 yield self.timed(block)
 

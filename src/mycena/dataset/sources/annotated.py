@@ -179,7 +179,7 @@ def _voc_objects(path: str) -> list[tuple[str, list[float], int, int]]:
             )
             if not (left <= right and top <= bottom):
                 raise ValueError(f"the box {left, top, right, bottom} ends before it starts")
-            box = [left, top, right - left + 1, bottom - top + 1]
+            box = [left, top, right - left, bottom - top]
             found.append((field(node, "name"), box, switch(node, "difficult"), switch(node, "truncated")))
         return found
     except (ElementTree.ParseError, ValueError, LookupError) as error:

@@ -207,6 +207,6 @@ class Unique(Transform):
 
     def _run(self, values: Sequence[Any], draws: Draws) -> Sequence[Any]:
         (value,) = values
-        distinct, first, places, counts = np.unique_all(value)
+        distinct, first, places, counts = np.unique_all(value.ravel())
         order = np.argsort(first)
         return distinct[order], np.argsort(order)[places].astype(np.int32), counts[order].astype(np.int32)

@@ -30,7 +30,7 @@ class _WithBoxes(Transform):
         if len(values) != 2 or np.ndim(values[1]) != 2 or values[1].shape[1] < 4:
             raise ValueError("it needs an image, and boxes with a row of at least four numbers for each.")
         image, boxes = pixels(values[0]), values[1].astype(np.float32)
-        # VOC counts pixels from one, so its boxes may end one past the edge.
+        # Annotations are rounded, or count pixels from one, so a box may end just past the edge.
         if (boxes[:, :4] < 0).any() or (boxes[:, :2] + boxes[:, 2:4] > np.add(extents(image)[::-1], 1)).any():
             raise ValueError(f"a box lies outside the image of shape {image.shape}.")
         return self._moved(image, boxes, draws)

@@ -69,11 +69,11 @@ def contrast(image: Any, factor: float) -> Any:
     if is_pil(image):
         return ImageEnhance.Contrast(image).enhance(factor)
 
-    def mean(each: np.ndarray) -> np.ndarray:
-        level = cv2.mean(_grey(each))[0]
-        return np.full_like(each, level if each.dtype.kind == "f" else int(level + 0.5))
+    def stretched(each: np.ndarray) -> np.ndarray:
+        mean = cv2.mean(_grey(each))[0]
+        return cv2.addWeighted(each, factor, each, 0, (1 - factor) * mean)
 
-    return _blended(image, factor, mean)
+    return with_opencv(stretched, pixels(image))
 
 
 def saturation(image: Any, factor: float) -> Any:
@@ -309,7 +309,7 @@ class ConvertColor(Transform):
         self.convert_mode = images.member(self, "convert_mode", convert_mode, ConvertMode)
 
     def _apply(self, value: Any) -> Any:
-        channels = (1,) if "_GRAY" in self.convert_mode.name else (3, 4)
+        channels = (1,) if "_GRAY" in self.convert_mode.name else (1, 3, 4)
         return cv2.cvtColor(pixels(value, channels), int(self.convert_mode))
 
 
@@ -346,7 +346,12 @@ class HsvToRgb(RgbToHsv):
         return [level * (1 - purity * np.minimum(place, 4 - place).clip(0, 1)) for place in places]
 
 
-class RandomAdjustSharpness(Sometimes):
+class _SometimesOnArray(Sometimes):
+    def _sample(self, value: Any, draws: Draws) -> Any:
+        return super()._sample(pixels(value), draws)
+
+
+class RandomAdjustSharpness(_SometimesOnArray):
     """`AdjustSharpness` with probability `prob`."""
 
     def __init__(self, degree: float, prob: float = 0.5) -> None:
@@ -354,10 +359,10 @@ class RandomAdjustSharpness(Sometimes):
         self.degree = number(self, "degree", degree)
 
     def _apply(self, value: Any) -> Any:
-        return like(sharpness(pixels(value), self.degree), value)
+        return sharpness(value, self.degree)
 
 
-class RandomAutoContrast(Sometimes, AutoContrast):
+class RandomAutoContrast(_SometimesOnArray, AutoContrast):
     """`AutoContrast` with probability `prob`."""
 
     def __init__(
@@ -367,11 +372,11 @@ class RandomAutoContrast(Sometimes, AutoContrast):
         AutoContrast.__init__(self, cutoff, ignore)
 
 
-class RandomEqualize(Sometimes, Equalize):
+class RandomEqualize(_SometimesOnArray, Equalize):
     """`Equalize` with probability `prob`."""
 
 
-class RandomInvert(Sometimes, Invert):
+class RandomInvert(_SometimesOnArray, Invert):
     """`Invert` with probability `prob`."""
 
 

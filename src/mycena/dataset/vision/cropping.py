@@ -60,7 +60,11 @@ def resized(image: Any, height: int, width: int, interpolation: Inter) -> Any:
     if extents(image) == (height, width):
         return image
     if interpolation in (Inter.PILCUBIC, Inter.ANTIALIAS):
-        return like(resized(to_pil(image), height, width, interpolation), image)
+        if image.dtype == np.uint8:
+            return like(resized(to_pil(image), height, width, interpolation), image)
+        planes = np.moveaxis(np.atleast_3d(pixels(image)).astype(np.float32), 2, 0)
+        result = np.dstack([resized(to_pil(plane), height, width, interpolation) for plane in planes])
+        return result.reshape(height, width, *image.shape[2:]).astype(image.dtype)
     method = interpolation.for_opencv
     return with_opencv(lambda each: cv2.resize(each, (width, height), interpolation=method), image)
 
@@ -71,11 +75,11 @@ def bordered(
     """`sides` are left, top, right and bottom."""
     if not any(sides):
         return image
-    array, (left, top, right, bottom) = pixels(image, (3,) if len(fill) > 1 else ()), sides
+    array, (left, top, right, bottom) = pixels(image), sides
     if mode == Border.CONSTANT:
         height, width = array.shape[:2]
         result = np.empty((top + height + bottom, left + width + right, *array.shape[2:]), array.dtype)
-        result[...] = fill if len(fill) > 1 else int(fill[0])
+        result[...] = fill if len(fill) > 1 and array.shape[2:] == (3,) else int(fill[0])
         result[top : top + height, left : left + width] = array
     else:
         result = np.pad(array, [(top, bottom), (left, right), (0, 0)][: array.ndim], mode.value)  # type: ignore[call-overload]
@@ -176,7 +180,10 @@ class ResizedCrop(Transform):
     def __init__(
         self, top: int, left: int, height: int, width: int, size: Size, interpolation: Inter = Inter.BILINEAR
     ) -> None:
-        self._crop, self._resize = Crop((top, left), (height, width)), Resize(size, interpolation)
+        self._crop, self._resize = (
+            Crop((top, left), (height, width)),
+            Resize(pair(self, "size", size), interpolation),
+        )
 
     def _apply(self, value: Any) -> Any:
         return self._resize._apply(self._crop._apply(value))

@@ -156,15 +156,17 @@ class MixUp(RandomTransform):
         self._last: Sequence[np.ndarray] = ()
 
     def _run(self, values: Sequence[Any], draws: Draws) -> Sequence[Any]:
+        image, label = values
+        if image.ndim == 3:  # A lone image stands for a batch of itself.
+            values = np.stack([image] * self.batch_size), np.stack([label.squeeze()] * self.batch_size)
         # The last batch of an epoch may be short.
-        count = min(self.batch_size, len(values[0]))
-        shares = draws.generator().beta(self.alpha, self.alpha, count)
+        shares = np.resize(draws.generator().beta(self.alpha, self.alpha, self.batch_size), len(values[0]))
         if self.is_single:
             return [_mixed(each, np.roll(each, -1, 0), shares) for each in values]
-        if self._last:
-            values = [
-                _mixed(each, np.resize(last, each.shape), shares) for each, last in zip(values, self._last)
-            ]
+        values = [
+            _mixed(each, np.resize(last, each.shape), shares)
+            for each, last in zip(values, self._last or values)
+        ]
         self._last = [each.copy() for each in values]
         return values
 
