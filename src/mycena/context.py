@@ -14,8 +14,10 @@ from mycena.common.modes import Observed, refuse_in_capture
 from mycena.ir.source import user_source
 from mycena.parallel import ParallelMode as ParallelMode
 from mycena.parallel import get_auto_parallel_context as get_auto_parallel_context
+from mycena.parallel import get_ps_context as get_ps_context
 from mycena.parallel import reset_auto_parallel_context as reset_auto_parallel_context
 from mycena.parallel import set_auto_parallel_context as set_auto_parallel_context
+from mycena.parallel import set_ps_context as set_ps_context
 from mycena.passes.dumps import ClusterFile, StageFiles
 from mycena.passes.flags import options_from, parse_flags
 from mycena.passes.options import DEFAULT, Options
@@ -87,6 +89,7 @@ class Settings(Observed):
     # Features that Mycena lacks, which scripts often turn off by name. Only these values are accepted.
     enable_auto_mixed_precision: bool = False
     enable_dump: bool = False
+    enable_ge: bool = False
     enable_profiling: bool = False
     env_config_path: str = ""
     grad_for_scalar: bool = False
@@ -112,6 +115,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
         (
             "enable_auto_mixed_precision",
             "enable_dump",
+            "enable_ge",
             "enable_profiling",
             "grad_for_scalar",
             "precompile_only",

@@ -13,6 +13,9 @@ from mycena.common.modes import Observed, refuse_in_capture
 __all__ = [
     "ParallelMode",
     "get_auto_parallel_context",
+    "get_ps_context",
+    "set_algo_parameters",
+    "set_ps_context",
     "reset_auto_parallel_context",
     "set_auto_parallel_context",
 ]
@@ -118,6 +121,23 @@ def get_auto_parallel_context(attr_key: str) -> Any:
 def reset_auto_parallel_context() -> None:
     """Give every setting its first value."""
     set_auto_parallel_context(**_DEFAULTS)
+
+
+def set_algo_parameters(**kwargs: Any) -> None:
+    """Hints for the search over ways to split a network. With one device there is one way."""
+
+
+def set_ps_context(enable_ps: bool = False) -> None:
+    """Only to say that there is no parameter server."""
+    if enable_ps:
+        raise only_one_process("set_ps_context", "a parameter server was asked for")
+
+
+def get_ps_context(attr_key: str) -> bool:
+    """'enable_ps' is False."""
+    if attr_key != "enable_ps":
+        raise only_one_process("get_ps_context", f"{attr_key!r} concerns a parameter server")
+    return False
 
 
 _get_device_num = _get_stage_device_num = _context.get_device_num

@@ -192,3 +192,10 @@ def test_default_weights():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_subclasses_reach_the_operators_of_their_layers():
+    conv, norm = nn.Conv2d(2, 3, 3, stride=2, has_bias=True), nn.LayerNorm((4,), epsilon=0.5)
+    x = ms.Tensor(np.random.default_rng(0).standard_normal((1, 2, 4, 4), np.float32))
+    np.testing.assert_allclose(conv.bias_add(conv.conv2d(x, conv.weight), conv.bias), conv(x), atol=1e-6)
+    np.testing.assert_allclose(norm.layer_norm(x, norm.gamma, norm.beta)[0], norm(x), atol=1e-6)

@@ -196,7 +196,7 @@ def resumable_run(folder, seed, *more, **options):
     ms.set_seed(seed)
     random.seed(seed)
     model, history = classifier(), train.History()
-    data = pytest.importorskip("mycena.dataset").NumpySlicesDataset((X, Y)).map(noisy).batch(9)
+    data = ms.dataset.NumpySlicesDataset((X, Y)).map(noisy).batch(9)
     callbacks = [
         train.ModelCheckpoint("net", folder, train.CheckpointConfig(1, keep_checkpoint_max=2)),
         train.LearningRateScheduler(

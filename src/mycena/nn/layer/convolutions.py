@@ -107,6 +107,16 @@ class Conv2d(_Conv):
     the channels come last, in the weight too.
     """
 
+    def conv2d(self, x: Tensor, weight: Tensor) -> Tensor:
+        """This layer's convolution with another weight and no bias, for subclasses."""
+        x, weight = (
+            from_format(each, self.data_format, self.cls_name) for each in self._in_precision(x, weight)
+        )
+        return to_format(self._convolved(x, weight, None), self.data_format)
+
+    def bias_add(self, x: Tensor, bias: Tensor) -> Tensor:
+        return ops.BiasAdd(self.data_format)(*self._in_precision(x, bias))
+
 
 class Conv3d(_Conv):
     """As `Conv2d`, for (batch, channels, depth, height, width)."""

@@ -266,6 +266,10 @@ class LayerNorm(Cell):
             )
         return normalize_trailing(input_x, self.gamma, self.beta, self.begin_norm_axis, self.epsilon)
 
+    def layer_norm(self, x: Tensor, gamma: Tensor, beta: Tensor) -> Any:
+        """`ops.LayerNorm` with this layer's settings, for subclasses."""
+        return ops.LayerNorm(self.begin_norm_axis, self.begin_params_axis, self.epsilon)(x, gamma, beta)
+
     def extend_repr(self) -> str:
         return self._describe("normalized_shape", "begin_norm_axis", "begin_params_axis", "epsilon")
 
