@@ -71,11 +71,14 @@ def _widths(places: Tensor, ends: Tensor) -> Tensor:
     return core.reshape(ends - core.narrow(places, 1, 0, 1), (ends.size,))
 
 
-def _member_sums(x: Tensor, axis: int, places: Tensor, ends: Tensor) -> Tensor:
-    inside = _along(places < ends, axis, x.ndim)
-    positions = converted(masked(_along(places, axis, x.ndim), inside), int32)
+def _members(x: Tensor, axis: int, places: Tensor) -> Tensor:
     source = core.reshape(x, replaced(x.shape, axis, 1, x.shape[axis]))
-    sums = core.total(masked(core.gather(source, positions, axes=(axis + 1,)), inside), (axis + 1,))
+    return core.gather(source, _along(converted(places, int32), axis, x.ndim), axes=(axis + 1,))
+
+
+def _member_sums(x: Tensor, axis: int, places: Tensor, ends: Tensor) -> Tensor:
+    members = _members(x, axis, core.minimum(places, ends - 1))
+    sums = core.total(masked(members, _along(places < ends, axis, x.ndim)), (axis + 1,))
     return core.reshape(sums, replaced(x.shape, axis, ends.size))
 
 
@@ -138,18 +141,19 @@ def _first_largest(x: Tensor, tables: Sequence[Tensor]) -> Tensor:
     """
     rank = len(tables)
     leading, extents = x.shape[:-rank], x.shape[-rank:]
-    terms = []
+    terms, dtype = [], int32 if product(extents) <= int(int32.limits[1]) else int64
     for axis, table in enumerate(tables):
         cells, members = (replaced((1,) * rank, axis, extent) for extent in table.shape[-2:])
         shape = (*(table.shape[:-2] or (1,) * len(leading)), *cells, *members)
-        terms.append(core.reshape(converted(table, int64), shape) * product(extents[axis + 1 :]))
+        terms.append(core.reshape(converted(table, dtype), shape) * product(extents[axis + 1 :]))
     positions = functools.reduce(core.add, terms)
     source = core.reshape(x, (*leading, product(extents), *[1] * (2 * rank - 1)))
     values = core.gather(source, positions, axes=(len(leading),))
     axes = tuple(range(x.ndim, x.ndim + rank))
     chosen = (values == core.reduce(values, axes=axes, combine="maximum")) | (values != values)
     candidates = core.select(chosen, positions, like(positions, product(extents) - 1))
-    return core.reshape(core.reduce(candidates, axes=axes, combine="minimum"), values.shape[: x.ndim])
+    first = core.reduce(candidates, axes=axes, combine="minimum")
+    return converted(core.reshape(first, values.shape[: x.ndim]), int64)
 
 
 @composite
@@ -164,15 +168,38 @@ def _adaptive_max_positions(x: Tensor, *, extents: Shape) -> Tensor:
     return _first_largest(x, [core.minimum(places, ends - 1) for places, ends in cells])
 
 
+@composite
+def _adaptive_max_pool(x: Tensor, *, extents: Shape) -> Tensor:
+    for axis, bins in enumerate(extents, x.ndim - len(extents)):
+        places, ends = _cells(x.shape[axis], bins)
+        members = _members(x, axis, core.minimum(places, ends - 1))
+        x = core.reshape(
+            core.reduce(members, axes=(axis + 1,), combine="maximum"), replaced(x.shape, axis, bins)
+        )
+    return x
+
+
+@_adaptive_max_pool.gradient
+def _(g: Tensor, out: Tensor, x: Tensor, *, extents: Shape) -> Tensor:
+    rank = len(extents)
+    positions, zeros = (
+        _adaptive_max_positions(x, extents=extents),
+        core.full(value=0, dtype=widened(g.dtype), shape=x.shape),
+    )
+    operands = (_flat(each, rank) for each in (zeros, converted(g, zeros.dtype), positions))
+    return core.reshape(core.scatter(*operands, axes=(x.ndim - rank,), combine="add"), x.shape)
+
+
 def adaptive_maximum(x: Tensor, rank: int, size: Any, return_indices: bool, operator: str) -> Any:
     bins = _bins(x, rank, size, operator)
     pairs = list(zip(x.shape[-rank:], bins))
     if all(type(extent) is type(count) is int and extent % count == 0 for extent, count in pairs):
         widths = tuple(extent // count for extent, count in pairs)
         return pool(x, rank, "max", widths, widths, return_indices=return_indices, operator=operator)
+    if not return_indices:
+        return _adaptive_max_pool(x, extents=bins)
     positions = _adaptive_max_positions(x, extents=bins)
-    largest = _at_positions(x, positions, rank=rank)
-    return (largest, positions) if return_indices else largest
+    return _at_positions(x, positions, rank=rank), positions
 
 
 def adaptive_max_pool1d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:

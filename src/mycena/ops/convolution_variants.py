@@ -141,7 +141,7 @@ def _deformable_conv2d(
     require(x.ndim == weight.ndim == 4, "shapes {} and {} must have four axes.", x.shape, weight.shape)
     (batch, channels), sizes, dtype = x.shape[:2], weight.shape[2:], widened(x.dtype)
     padding = layout.padding_for(x.shape[2:], sizes)
-    counts = layout.windows(x, sizes, padding).shape[2:4]
+    counts = layout.counts(x.shape[2:], sizes)
     wanted = (batch, 3 * sets * product(sizes), *counts)
     require(offsets.shape == wanted, "the offsets need shape {}, not {}.", wanted, offsets.shape)
     require(channels % sets == 0, "{} channels cannot be divided into {} deformable groups.", channels, sets)

@@ -49,24 +49,15 @@ def unfold(input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0,
 
 
 @composite
-def _fold(x: Tensor, *, extents: Shape, sizes: Shape, layout: Geometry) -> Tensor:
-    edges = layout.padding_for(extents, sizes)
-    counts = layout.windows(core.full(value=0, dtype=x.dtype, shape=extents), sizes, edges).shape[:2]
-    fits = x.ndim in (2, 3) and x.shape[-2] % product(sizes) == 0 and x.shape[-1] == product(counts)
-    require(fits, "an input of shape {} is not {} windows of size {}.", x.shape, counts, sizes)
-    leading = (*x.shape[:-2], x.shape[-2] // product(sizes))
-    end = len(leading)
-    windows = core.transpose(
-        core.reshape(x, (*leading, *sizes, *counts)), order=(*range(end), end + 2, end + 3, end, end + 1)
-    )
+def _fold(x: Tensor, *, extents: Shape, layout: Geometry) -> Tensor:
+    """From (..., channels, *sizes, *counts)."""
+    end = x.ndim - 4
+    edges = layout.padding_for(extents, x.shape[end : end + 2])
+    windows = core.transpose(x, order=(*range(end), end + 2, end + 3, end, end + 1))
     wide = tuple(extent + sum(pair) for extent, pair in zip(extents, edges))
-    summed = core.overlap_add(windows, extents=wide, strides=layout.strides, dilations=layout.dilations)
-    return _cropped(summed, edges)
-
-
-def _cropped(x: Tensor, edges: Padding) -> Tensor:
-    for axis, (before, after) in enumerate(edges, x.ndim - len(edges)):
-        x = core.narrow(x, axis, before, x.shape[axis] - before - after)
+    x = core.overlap_add(windows, extents=wide, strides=layout.strides, dilations=layout.dilations)
+    for axis, (extent, (before, _)) in enumerate(zip(extents, edges), end):
+        x = core.narrow(x, axis, before, extent)
     return x
 
 
@@ -79,7 +70,15 @@ def fold(
         raise bad_call(ValueError, "fold", f"'output_size' must be one or two ints, but got {output_size}.")
     window = per_axis(kernel_size, 2, "kernel_size", "fold")
     layout = geometry(2, stride, dilation, "pad", padding, "fold")
-    return _fold(as_tensor(input, "fold"), extents=(extents * 2)[:2], sizes=window, layout=layout)
+    extents, shape = (extents * 2)[:2], as_tensor(input, "fold").shape
+    counts = layout.counts(extents, window)
+    fits = len(shape) in (2, 3) and shape[-2] % product(window) == 0 and shape[-1] == product(counts)
+    if not fits or min(counts) < 1:
+        raise bad_call(
+            ValueError, "fold", f"an input of shape {shape} is not {counts} windows of size {window}."
+        )
+    columns = core.reshape(input, (*shape[:-2], shape[-2] // product(window), *window, *counts))
+    return _fold(columns, extents=extents, layout=layout)
 
 
 def col2im(

@@ -41,25 +41,24 @@ def sampled(
     batch, *others = points[0].shape
     position, weight, inside = like(core.iota(count=1, dtype=int32), 0), like(x, 1), like(x, 0) == 0
     for axis, (point, extent) in enumerate(zip(points, extents)):
-        point = core.reshape(point, (batch, 1, *[1] * rank, product(others)))
+        point = core.reshape(point, (batch, *[1] * rank, product(others), 1))
         if kernel == "nearest":
             place = core.round_even(point)
         else:
-            below, numbers = core.floor(point), converted(positions_along(2 + axis, taps, 3 + rank), int32)
+            below, numbers = core.floor(point), converted(positions_along(1 + axis, taps, 3 + rank), int32)
             place = below + converted(numbers - (taps // 2 - 1), point.dtype)
             weight = weight * kernel_weights(kernel, point - below, numbers)
         place = place if fold is None else core.stop_gradient(fold(place, extent))
         within = (place >= 0) & (place <= like(place, extent - 1))
         position, inside = position * extent + converted(masked(place, within), int32), inside & within
-    source = core.reshape(x, (*x.shape[:2], *[1] * rank, product(extents)))
-    if images is None:
-        values = core.gather(source, position, axes=(2 + rank,))
-    else:
-        values = core.gather(
-            source, core.reshape(images, (batch, *[1] * (2 + rank))), position, axes=(0, 2 + rank)
-        )
-    total = core.total(masked(values, inside) * weight, tuple(range(2, 2 + rank)))
-    return core.reshape(total, (batch, x.shape[1], *others))
+    # With the channels last, the gradient's scatter adds whole vectors.
+    pixels = core.transpose(core.reshape(x, (*x.shape[:2], product(extents))), order=(0, 2, 1))
+    source = core.reshape(pixels, (x.shape[0], *[1] * rank, *pixels.shape[1:]))
+    owners = [] if images is None else [core.reshape(images, (batch, *[1] * (2 + rank)))]
+    values = core.gather(source, *owners, position, axes=(0, 1 + rank)[1 - len(owners) :])
+    total = core.total(masked(values, inside) * weight, tuple(range(1, 1 + rank)))
+    result = core.reshape(total, (batch, *others, x.shape[1]))
+    return core.transpose(result, order=(0, result.ndim - 1, *range(1, result.ndim - 1)))
 
 
 def _clipped(point: Tensor, extent: Extent) -> Tensor:

@@ -38,6 +38,14 @@ class Geometry(NamedTuple):
         )
         return tuple((total // 2, total - total // 2) for total in totals)
 
+    def counts(self, extents: Shape, sizes: Shape) -> Shape:
+        """How many windows fit along each axis."""
+        axes = zip(extents, sizes, self.strides, self.dilations, self.padding_for(extents, sizes))
+        return tuple(
+            (extent + sum(edges) - (size - 1) * gap - 1) // stride + 1
+            for extent, size, stride, gap, edges in axes
+        )
+
     def spanned(self, counts: Shape, sizes: Shape) -> Shape:
         """The extents that `counts` windows cover, less the padding. For "same", whole strides."""
         if self.padding is None:
