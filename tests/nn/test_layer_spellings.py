@@ -165,6 +165,13 @@ LOSSES = {
         Y.argmax(1)[:, None],
         lambda x, y: 4 * focal(x, np.arange(4)[:, None, None] == y),
     ),
+    "LBeta": (
+        lambda x, y: nn.LBeta()(abs(x), y),
+        np.full((), 1e6, np.float32),
+        np.vectorize(
+            lambda x, y: math.lgamma(abs(x)) + math.lgamma(y) - math.lgamma(abs(float(x)) + float(y))
+        ),
+    ),
     "PSNR": (nn.PSNR(2), Y, lambda x, y: 10 * np.log10(4 / ((x - y) ** 2).mean((1, 2, 3)))),
 }
 
@@ -322,6 +329,8 @@ def test_random_layers():
     result, mask = ops.Dropout2D(0.5)(x)
     assert {tuple(row) for row in result.reshape(50, 4).tolist()} == {(0,) * 4, (2,) * 4}
     assert mask.tolist() == (result != 0).tolist()
+    dropped = ops.DropoutDoMask()(x, ops.DropoutGenMask()(x.shape, Tensor(0.25)), Tensor(0.25)).asnumpy()
+    assert set(dropped.ravel()) == {0, 4} and dropped.mean() == pytest.approx(1, abs=0.4)
     assert mint.nn.Dropout(1.0, inplace=True).set_train()(x) is x and not x.any()
 
 

@@ -87,6 +87,17 @@ def test_a_cell_is_one_step_of_its_layer(kind):
     np.testing.assert_allclose(layer(x)[0][:, -1], state[0] if kind == "LSTM" else state, atol=1e-6)
 
 
+def test_lengths_may_vary_from_call_to_call(mode):
+    layer = nn.GRU(6, 3, bidirectional=True)
+    function, parameters = mode(lambda *inputs: flattened(layer, *inputs)), layer.get_parameters()
+    weights = [parameter.asnumpy() for parameter in parameters]
+    for steps, batch in ((4, 2), (5, 2), (3, 3), (7, 4)):
+        inputs = normal(steps, batch, 6), normal(2, batch, 3), steps - np.arange(batch)
+        np.testing.assert_allclose(
+            function(*map(Tensor, inputs)), bidirectional("GRU", *inputs, *weights), atol=1e-5
+        )
+
+
 def test_second_gradients_pass_through_the_loop():
     layer, x = nn.GRU(2, 2, dtype=ms.float64), normal(3, 1, 2).astype(np.float64)
     first, direction = ms.grad(lambda x: layer(x)[0] ** 2), normal(3, 1, 2, seed=1).astype(np.float64)

@@ -105,7 +105,7 @@ def occupancy(scores: Tensor, *others: Tensor, **options: Any) -> Tensor:
 
 @composite
 def path_losses(scores: Tensor, *others: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
-    """From log-probabilities and what `checked_operands` gives: each loss, and the forward sums."""
+    """From log-probabilities and what `checked_operands` gives: each loss, and as constants the forward sums."""
     lattice = _Lattice(scores, *others, **options)
     every, last = lattice.sums(False)
     losses = core.reshape(-lattice.log_likelihood(last), scores.shape[1:2])
@@ -115,7 +115,6 @@ def path_losses(scores: Tensor, *others: Tensor, **options: Any) -> tuple[Tensor
 
 @path_losses.gradient
 def _(gradients: Any, outputs: Any, scores: Tensor, *others: Tensor, **options: Any) -> tuple[Any, ...]:
-    require(gradients[1] is None, "the forward sums have no gradient.")
     return -core.reshape(gradients[0], (1, scores.shape[1], 1)) * occupancy(scores, *others, **options), *[
         None
     ] * 3
@@ -142,10 +141,6 @@ def checked_operands(scores: Tensor, labels: Any, frames: Any, lengths: Any, bla
     if not 0 <= blank < scores.shape[2]:
         raise bad_call(ValueError, "ctc_loss", f"'blank' {blank} is not one of {scores.shape[2]} classes.")
     return [converted(scores, widened(scores.dtype)), *_checked(labels, frames, lengths, shape=scores.shape)]
-
-
-for _looping in (occupancy, path_losses):
-    _looping.operator.is_generic = False  # A loop is compiled for exact shapes.
 
 
 @composite

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mycena.common import modes
 from mycena.common.dispatch import as_tensor, composite
 from mycena.common.errors import bad_call
 from mycena.ir.dtypes import int64
@@ -55,6 +54,10 @@ def _within_norm(indices: Tensor, weight: Tensor, limit: Tensor, *, order: float
     return core.select(long, weight * (limit / (lengths + 1e-7)), weight)
 
 
+# The rescaled rows are the table's new value, and not a step to differentiate.
+_within_norm.gradient(lambda gradient, output, *operands, order: (None, gradient, None))
+
+
 @composite
 def _with_shared_gradient(rows: Tensor, uses: Tensor) -> Tensor:
     return rows
@@ -99,9 +102,5 @@ def embedding(
             raise bad_call(ValueError, "embedding", f"'padding_idx' {padding_idx} is not one of {rows} rows.")
         padding_idx %= rows
     if max_norm is not None:
-        limited = _within_norm(input, core.stop_gradient(weight), max_norm, order=float(norm_type))
-        with (
-            modes.recording()
-        ):  # The rescaled rows are the parameter's new value, not a step to differentiate.
-            overwrite(weight, limited, "embedding")
+        overwrite(weight, _within_norm(input, weight, max_norm, order=float(norm_type)), "embedding")
     return _embedding(input, weight, padding=padding_idx, shared=bool(scale_grad_by_freq))

@@ -10,7 +10,7 @@ from mycena.ir.dtypes import int32, int64, widened
 from mycena.ir.extents import Shape, ceiling_divide, product
 from mycena.ops import core
 from mycena.ops.parsing import integers
-from mycena.ops.windowing import Geometry, Padding, geometry, padded, per_axis
+from mycena.ops.windowing import Geometry, Padding, from_format, geometry, padded, per_axis, to_format
 from mycena.primitives.base import require
 
 if TYPE_CHECKING:
@@ -137,24 +137,31 @@ def pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     return_indices: bool = False,
+    data_format: str = "NCHW",
     operator: str,
 ) -> Any:
     """Either `kind` of pooling, "max" or "avg", over the last `rank` axes.
 
     A stride of None is the window's size. Only over three axes can averages count "same" padding.
     """
-    x = as_tensor(x, operator)
+    x = from_format(x, data_format, operator)
     sizes = per_axis(kernel_size, rank, "kernel_size", operator)
     layout = geometry(rank, sizes if stride is None else stride, dilation, pad_mode, padding, operator)
     shared = {"sizes": sizes, "layout": layout, "ceil_mode": bool(ceil_mode)}
     if kind == "max":
         largest = _max_pool(x, **shared)
-        return (largest, _max_pool_indices(x, largest, **shared)) if return_indices else largest
+        if not return_indices:
+            return to_format(largest, data_format)
+        return to_format(largest, data_format), to_format(
+            _max_pool_indices(x, largest, **shared), data_format
+        )
     if divisor_override is not None and (type(divisor_override) is not int or divisor_override < 0):
         message = f"'divisor_override' must be an int from 0 up, but got {divisor_override!r}."
         raise bad_call(ValueError, operator, message)
     count_padding = bool(count_include_pad) and (layout.padding is not None or rank == 3)
-    return _avg_pool(x, **shared, count_padding=count_padding, divisor=divisor_override)
+    return to_format(
+        _avg_pool(x, **shared, count_padding=count_padding, divisor=divisor_override), data_format
+    )
 
 
 def max_pool2d(

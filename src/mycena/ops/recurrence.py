@@ -195,10 +195,6 @@ def _(
     return stacks[0], by_weight, stacks[-1], None, *by_first
 
 
-# A loop is compiled for exact shapes.
-_recur.operator.is_generic = False
-
-
 @composite
 def _active(lengths: Tensor, *, count: Any) -> Tensor:
     limits = core.check_index(lengths, limit=count + 1, negative=False, operator="seq_length")

@@ -192,6 +192,7 @@ def crop_and_resize(
 
     A box is (top, left, bottom, right), from 0 to 1 over image `box_indices[i]`. `method` is "bilinear",
     "nearest" or "bilinear_v2". Points outside the image give `extrapolation_value`.
+    The result is float32, or float64 if the boxes are.
     """
     name = "crop_and_resize"
     if method not in ("bilinear", "nearest", "bilinear_v2"):

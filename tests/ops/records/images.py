@@ -195,11 +195,12 @@ RECORDS = [
         [call(normal(1, 3, 4), (1, 1, 2, 3, 2), True)],
     ),
     Record(
-        ops.crop_and_resize,
+        lambda images, *others: ops.crop_and_resize(images, *others).astype(images.dtype),
         crop_and_resize,
         [call(normal(2, 4, 5, 2), uniform(-0.2, 1.2, 3, 4), integers(0, 2, 3), (2, 3), "bilinear", 7.0)],
         [call(normal(2, 4, 5, 2), uniform(0, 1, 3, 4), integers(0, 2, 3), (2, 3), "nearest")],
         [raises(IndexError, "crop_and_resize", X, uniform(0, 1, 1, 4), np.array([2]), (2, 2))],
+        name="crop_and_resize",
         floor=2,
     ),
     Record(

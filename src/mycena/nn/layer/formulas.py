@@ -7,16 +7,18 @@ from typing import Any
 from mycena import ops
 from mycena.common.dispatch import as_tensor, composite
 from mycena.common.tensor import Tensor
+from mycena.ir.dtypes import float64
 from mycena.nn.arguments import flag, number
 from mycena.nn.cell import Cell
 from mycena.ops import core
 from mycena.ops.creation import positions_along
 from mycena.ops.parsing import axes_of
-from mycena.ops.promotion import widening
+from mycena.ops.promotion import float_dtype, widening
 
 __all__ = [
-    "ClipByNorm", "L1Regularizer", "MatMul", "MatrixDiag", "MatrixDiagPart", "MatrixSetDiag", "Moments",
-    "Norm", "Range", "ReduceLogSumExp", "Tril", "Triu",
+    "ClipByNorm", "DiGamma", "IGamma", "LBeta", "LGamma", "MatDet", "MatInverse", "L1Regularizer", "MatMul",
+    "MatrixDiag", "MatrixDiagPart", "MatrixSetDiag", "Moments", "Norm", "Range", "ReduceLogSumExp", "Tril",
+    "Triu",
 ]  # fmt: skip
 
 
@@ -92,6 +94,55 @@ class MatMul(Cell):
     def construct(self, x1: Tensor, x2: Tensor) -> Tensor:
         sides = (x1, self.transpose_x1), (x2, self.transpose_x2)
         return ops.matmul(*(ops.swapaxes(x, -1, -2) if swap and x.ndim > 1 else x for x, swap in sides))
+
+
+class MatInverse(Cell):
+    """`ops.inverse` as a cell."""
+
+    def construct(self, a: Tensor) -> Tensor:
+        return ops.inverse(a)
+
+
+class MatDet(Cell):
+    """`ops.det` as a cell."""
+
+    def construct(self, a: Tensor) -> Tensor:
+        return ops.det(a)
+
+
+class LGamma(Cell):
+    """`ops.lgamma` as a cell."""
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.lgamma(x)
+
+
+class DiGamma(Cell):
+    """`ops.digamma` as a cell."""
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.digamma(x)
+
+
+class IGamma(Cell):
+    """`ops.igamma` as a cell."""
+
+    def construct(self, a: Tensor, x: Tensor) -> Tensor:
+        return ops.igamma(a, x)
+
+
+@composite
+def _log_beta(x: Tensor, y: Tensor) -> Tensor:
+    first, second = core.converted(x, float64), core.converted(y, float64)  # The terms nearly cancel.
+    logarithm = ops.lgamma(first) + ops.lgamma(second) - ops.lgamma(first + second)
+    return core.converted(logarithm, float_dtype(x, y))
+
+
+class LBeta(Cell):
+    """The logarithm of the beta function."""
+
+    def construct(self, x: Tensor, y: Tensor) -> Tensor:
+        return _log_beta(x, y)
 
 
 class Range(Cell):

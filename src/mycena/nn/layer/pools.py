@@ -11,7 +11,7 @@ from mycena.nn.cell import Cell
 from mycena.nn.layer.convolutions import checked_format
 from mycena.ops.adaptive_pooling import adaptive_average
 from mycena.ops.pooling import pool, unpool
-from mycena.ops.windowing import from_format, geometry, per_axis, to_format
+from mycena.ops.windowing import geometry, per_axis
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d",
@@ -47,13 +47,8 @@ class _Pool(Cell):
 
     def _pooled(self, x: Tensor, kind: str, **options: Any) -> Any:
         window = self.kernel_size, self.stride, self.pad_mode, self.padding
-        x = from_format(x, self.format, self.cls_name)
-        result = pool(
-            x, self._rank, kind, *window, ceil_mode=self.ceil_mode, operator=self.cls_name, **options
-        )
-        if isinstance(result, tuple):
-            return tuple(to_format(part, self.format) for part in result)
-        return to_format(result, self.format)
+        options |= {"ceil_mode": self.ceil_mode, "data_format": self.format}
+        return pool(x, self._rank, kind, *window, **options, operator=self.cls_name)
 
     def extend_repr(self) -> str:
         return self._describe("kernel_size", "stride", "pad_mode", "padding")

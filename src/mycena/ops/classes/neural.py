@@ -5,18 +5,21 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mycena.common.dispatch import as_tensor
+from mycena.ir.dtypes import uint8
 from mycena.ops import activations, core, linear, lookup, probabilities, random, sorting
 from mycena.ops.classes.base import Primitive
-from mycena.ops.parsing import integer
+from mycena.ops.classes.random import _joint_seed
+from mycena.ops.parsing import integer, sizes
 from mycena.ops.windowing import from_format, to_format
 
 if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 __all__ = [
-    "BiasAdd", "CeLU", "Dense", "Dropout2D", "Dropout3D", "Elu", "EmbeddingLookup", "FastGeLU", "GLU", "GeLU",
-    "HShrink", "HSigmoid", "HSwish", "InTopK", "LogSoftmax", "Mish", "NthElement", "PReLU", "ReLU", "ReLU6",
-    "SeLU", "SiLU", "Sigmoid", "SoftShrink", "Softmax", "Softplus", "Softsign",
+    "BiasAdd", "CeLU", "Dense", "Dropout2D", "Dropout3D", "DropoutDoMask", "DropoutGenMask", "Elu",
+    "EmbeddingLookup", "FastGeLU", "GLU", "GeLU", "HShrink", "HSigmoid", "HSwish", "InTopK", "LogSoftmax",
+    "Mish", "NthElement", "PReLU", "ReLU", "ReLU6", "SeLU", "SiLU", "Sigmoid", "SoftShrink", "Softmax",
+    "Softplus", "Softsign",
 ]  # fmt: skip
 
 
@@ -191,3 +194,22 @@ class Dropout2D(Primitive):
 
 class Dropout3D(Dropout2D):
     _dropout = staticmethod(random.dropout3d)
+
+
+class DropoutGenMask(Primitive):
+    """A mask for `DropoutDoMask`, with a byte for each element of `shape`."""
+
+    def __init__(self, Seed0: int = 0, Seed1: int = 0) -> None:
+        self._configure(Seed0=Seed0, Seed1=Seed1)
+
+    def __call__(self, shape: Any, keep_prob: Any) -> Tensor:
+        like = core.full(value=0, dtype=uint8, shape=sizes(shape, self.name, "shape"))
+        return random.bernoulli(like, keep_prob, _joint_seed(self.Seed0, self.Seed1))
+
+
+class DropoutDoMask(Primitive):
+    """Zero where the mask is, and elsewhere the input over `keep_prob`."""
+
+    def __call__(self, input_x: Tensor, mask: Tensor, keep_prob: Any) -> Tensor:
+        kept = core.reshape(as_tensor(mask, self.name), as_tensor(input_x, self.name).shape) != 0
+        return core.masked(core.converted(input_x / keep_prob, input_x.dtype), kept)

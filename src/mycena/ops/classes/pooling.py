@@ -44,11 +44,9 @@ class _Pool(Primitive):
 
     def _pooled(self, x: Tensor, **options: Any) -> Any:
         window = self.kernel_size, self.strides, self.pad_mode, self.pad
-        x = from_format(x, self.format, self.name)
-        result = pooling.pool(x, self._rank, self._kind, *window, **options, operator=self.name)
-        if isinstance(result, tuple):
-            return tuple(to_format(part, self.format) for part in result)
-        return to_format(result, self.format)
+        return pooling.pool(
+            x, self._rank, self._kind, *window, **options, data_format=self.format, operator=self.name
+        )
 
     def __call__(self, x: Tensor) -> Any:
         return self._pooled(x)
