@@ -105,7 +105,7 @@ def occupancy(scores: Tensor, *others: Tensor, **options: Any) -> Tensor:
 
 @composite
 def path_losses(scores: Tensor, *others: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
-    """From log-probabilities and what `checked_operands` gives: each loss, and as constants the forward sums."""
+    """From what `checked_operands` gives: each loss, and as constants the forward sums."""
     lattice = _Lattice(scores, *others, **options)
     every, last = lattice.sums(False)
     losses = core.reshape(-lattice.log_likelihood(last), scores.shape[1:2])
