@@ -49,7 +49,9 @@ def lacking(namespace, names):
         owner = find("mycena", namespace)
     except (ImportError, AttributeError):
         return names
-    return [name for name in names if not hasattr(owner, name)]
+    # A class only declares the attributes that its instances set.
+    declared = {name for base in getattr(owner, "__mro__", ()) for name in inspect.get_annotations(base)}
+    return [name for name in names if name not in declared and not hasattr(owner, name)]
 
 
 def page(version, names):
@@ -59,7 +61,7 @@ def page(version, names):
         "# Coverage",
         "",
         f"The public functions and classes of MindSpore {version} that exist in Mycena.",
-        "Asking a module for a missing one raises an `AttributeError`, which names any substitute.",
+        "Asking for a missing one raises an `AttributeError`, which names any substitute.",
         "[Differences](differences.md) lists where a name that exists behaves otherwise.",
         "",
         "`python tools/count_coverage.py PYTHON_WITH_MINDSPORE` writes this page.",

@@ -15,6 +15,13 @@ def test_a_substitute_is_named():
         ops.CustomOpBuilder  # noqa: B018
 
 
+def test_a_missing_method_is_said_to_be_missing():
+    with pytest.raises(
+        AttributeError, match=r"'Tensor' object .* Mycena does not provide it\. Use Tensor\.asnumpy"
+    ):
+        ops.ones(1).storage()
+
+
 def test_the_internal_names_of_mint():
     assert ops.function.math_func.amax_ext is mint.amax
     assert ops.auto_generate.select_ext_view is mint.select

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from mycena.absences import mark_absent
 from mycena.common import devices, modes, printing
 from mycena.common.data import Concrete, Handle, tensor_class, wrap
 from mycena.common.devices import copied
@@ -456,6 +457,11 @@ class Tensor(Methods):
 
 
 tensor_class(Tensor)
+mark_absent(
+    Tensor,
+    "data_sync delete_ hooks is_init offload offload_file_path remove_hook requires_grad_ set_cast_dtype "
+    "set_init_flag storage to_ untyped_storage",
+)
 
 
 def tensor(

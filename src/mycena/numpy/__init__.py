@@ -1,6 +1,6 @@
 """NumPy's functions, on tensors. Where NumPy would choose a 64-bit dtype, these choose one of 32 bits."""
 
-from math import inf, nan, pi
+import math as _math
 
 from mycena import aliases as _aliases
 from mycena.numpy import fft
@@ -16,6 +16,7 @@ from mycena.numpy.reductions import *
 from mycena.numpy.selection import *
 from mycena.numpy.shapes import *
 
+inf, nan, pi = _math.inf, _math.nan, _math.pi
 PINF, NINF = inf, -inf
 
 _aliases.install()

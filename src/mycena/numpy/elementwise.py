@@ -10,6 +10,7 @@ from mycena.common.tensor import Tensor
 from mycena.ir.dtypes import float32
 from mycena.numpy.conversion import asarray, finished, inexact, named_after, operands
 from mycena.ops.elementwise import real_div
+from mycena.ops.promotion import result_dtype
 from mycena.primitives.elementwise import broadcast_shapes
 
 __all__ = [
@@ -54,12 +55,13 @@ def _cube_root(x: Tensor) -> Tensor:
     return ops.where(ops.isfinite(x / root), root - (root - x / (root * root)) / 3, root)
 
 
-def _keeping_integers(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
-    def apply(x: Any, *others: Any) -> Tensor:
-        whole = all(asarray(each).dtype.is_integer for each in (x, *others))
-        return function(x, *others) if whole else getattr(ops, name)(x, *others)
+def _copysign(x: Any, y: Any) -> Tensor:
+    whole = result_dtype(asarray(x), asarray(y)).is_integer
+    return ops.where(ops.less(y, 0), -ops.abs(x), ops.abs(x)) if whole else ops.copysign(x, y)
 
-    return named_after(getattr(ops, name), apply)
+
+def _reciprocal(x: Tensor) -> Tensor:
+    return real_div(1, x) if x.dtype.is_integer else ops.reciprocal(x)
 
 
 add, subtract, multiply = _binary(ops.add), _binary(ops.subtract), _binary(ops.mul, "multiply")
@@ -73,15 +75,15 @@ lcm = _binary(lambda x, y: ops.lcm(asarray(x), asarray(y)), "lcm")
 maximum, minimum, hypot = _binary(ops.maximum), _binary(ops.minimum), _binary(ops.hypot)
 heaviside, arctan2 = _binary(ops.heaviside), _binary(ops.atan2, "arctan2")
 logaddexp, logaddexp2 = _binary(ops.logaddexp), _binary(ops.logaddexp2)
-copysign = _binary(_keeping_integers(lambda x, y: ops.where(y < 0, -ops.abs(x), ops.abs(x)), "copysign"))
+copysign = _binary(_copysign, "copysign")
 
 abs = absolute = fabs = _unary(ops.abs)
 positive, negative = _unary(Tensor.copy, "positive"), _unary(ops.neg, "negative")
 sign, signbit = _unary(lambda x: ops.sign(inexact(x)), "sign"), _unary(ops.signbit)
-reciprocal = _unary(_keeping_integers(lambda x: real_div(1, x), "reciprocal"))
+reciprocal = _unary(_reciprocal, "reciprocal")
 square, sqrt, cbrt = _unary(ops.square), _unary(ops.sqrt), _unary(_cube_root, "cbrt")
 exp, expm1 = _unary(ops.exp), _unary(ops.expm1)
-exp2 = _unary(_keeping_integers(lambda x: ops.pow(2, x), "exp2"))
+exp2 = _unary(lambda x: ops.pow(2, x) if x.dtype.is_integer else ops.exp2(x), "exp2")
 log, log1p, log2, log10 = map(_unary, (ops.log, ops.log1p, ops.log2, ops.log10))
 sin, cos, tan, sinh, cosh, tanh = map(_unary, (ops.sin, ops.cos, ops.tan, ops.sinh, ops.cosh, ops.tanh))
 arcsin, arccos, arctan = map(_unary, (ops.asin, ops.acos, ops.atan), ("arcsin", "arccos", "arctan"))
