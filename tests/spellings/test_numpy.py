@@ -112,6 +112,7 @@ def test_promotion():
 np.split(v, 2) <> equal pieces; np.pad(v, -1) <> negative; np.pad(v, 1, "odd") <> 'mode'
 np.pad(m, [1, 2, 3]) <> pairs; np.where(v > 0, 1) <> both; np.take(v, i, mode="fold") <> 'mode'
 np.convolve(m, v) <> vectors; np.cross(v, v) <> 2 or 3; np.gradient(v, w) <> spacing
+np.histogram(v, [1, 0]) <> rise
 np.average(m, 1, w) <> weights; np.histogram(v, 0) <> bins; np.broadcast_arrays(v, w) <> broadcast
 """)
 def test_bad_input(ours, theirs):

@@ -148,7 +148,7 @@ def transpose(input: Tensor, *axes: Any, dim0: int | None = None, dim1: int | No
 
 def permute(input: Tensor, *axis: Any, dims: Sequence[int] | None = None) -> Tensor:
     """Reorder the axes by a permutation, in a tuple or one by one."""
-    return ops.transpose(input, unpacked(axis) if dims is None else dims)
+    return ops.transpose(input, unpacked(axis) if axis else dims)
 
 
 def broadcast_to(input: Tensor, *size: Any, shape: Sequence[int] | None = None) -> Tensor:

@@ -175,7 +175,8 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float32) -> Tenso
 
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
     """A matrix whose `N` columns are the powers of `x`, by default from the highest."""
-    return ops.vander(asarray(x), N, increasing)
+    x = asarray(x)
+    return ops.cast(ops.vander(x, N, increasing), x.dtype)
 
 
 # Positions

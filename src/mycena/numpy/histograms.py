@@ -13,6 +13,7 @@ from mycena.numpy.conversion import asarray, inexact, vector
 from mycena.numpy.creation import linspace, meshgrid
 from mycena.numpy.selection import searchsorted
 from mycena.numpy.shapes import ravel
+from mycena.ops.control import checked
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
@@ -44,7 +45,10 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     if isinstance(bins, str):
         raise bad_call(NotImplementedError, "histogram", "give 'bins' as a number or as edges, not by name.")
     if not isinstance(bins, int) and asarray(bins).ndim:
-        return vector(bins, "histogram")
+        edges = vector(bins, "histogram")
+        return checked(
+            edges, ops.any(edges[1:] < edges[:-1]), ValueError, "histogram", "the edges must rise."
+        )
     if bins < 1 or (range is not None and range[0] > range[1]):
         raise bad_call(ValueError, "histogram", f"{bins} bins cannot cover the range {range}.")
     x = inexact(a)
