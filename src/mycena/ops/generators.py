@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import secrets
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
@@ -59,7 +59,7 @@ class Generator:
 
     def seed(self) -> int:
         """Start afresh from an unpredictable seed, and give that."""
-        return self.manual_seed(secrets.randbits(63)).initial_seed()
+        return self.manual_seed(int.from_bytes(os.urandom(7))).initial_seed()
 
     def get_state(self) -> Tensor:
         """A vector of bytes, from which `set_state` carries on."""
