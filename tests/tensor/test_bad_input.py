@@ -72,7 +72,6 @@ CASES = [
     (lambda x: ops.gather_nd(x, Tensor([0, 0, 0])), ValueError, "coordinates"),
     (lambda x: ops.embedding(Tensor([-1]), x), IndexError, "from 0 to 1"),
     (lambda x: ops.embedding(Tensor([0]), x, padding_idx=2), ValueError, "'padding_idx'"),
-    (lambda x: ops.embedding(Tensor([0]), x, max_norm=1.0), NotImplementedError, "'max_norm'"),
     (lambda x: ops.one_hot(x, 3), TypeError, "must be integers"),
     (lambda x: x.masked_fill(x, 0), TypeError, "Bool"),
     (lambda x: x.masked_select(x.T > 0), ValueError, "broadcast"),

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BiasAdd", "CeLU", "Dense", "Dropout2D", "Dropout3D", "DropoutDoMask", "DropoutGenMask", "Elu",
-    "EmbeddingLookup", "FastGeLU", "GLU", "GeLU", "HShrink", "HSigmoid", "HSwish", "InTopK", "LogSoftmax",
-    "Mish", "NthElement", "PReLU", "ReLU", "ReLU6", "SeLU", "SiLU", "Sigmoid", "SoftShrink", "Softmax",
-    "Softplus", "Softsign",
+    "EmbeddingLookup", "FastGeLU", "FastGelu", "GLU", "GeLU", "Gelu", "HShrink", "HSigmoid", "HSwish",
+    "InTopK", "LogSoftmax", "Mish", "NthElement", "PReLU", "ReLU", "ReLU6", "SeLU", "SiLU", "Sigmoid",
+    "SoftShrink", "Softmax", "Softplus", "Softsign",
 ]  # fmt: skip
 
 
@@ -213,3 +213,7 @@ class DropoutDoMask(Primitive):
     def __call__(self, input_x: Tensor, mask: Tensor, keep_prob: Any) -> Tensor:
         kept = core.reshape(as_tensor(mask, self.name), as_tensor(input_x, self.name).shape) != 0
         return core.masked(core.converted(input_x / keep_prob, input_x.dtype), kept)
+
+
+# Names from MindSpore 1
+Gelu, FastGelu = GeLU, FastGeLU
