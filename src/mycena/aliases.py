@@ -38,6 +38,7 @@ MODULE_PATHS: dict[str, str] = {
     **_below("train", "_utils callback dataset_helper serialization", "mycena.train"),
     **_below("train.callback", "_callback _checkpoint _loss_monitor _time_monitor", "mycena.train"),
     **_below("train", "amp loss_scale_manager", "mycena.amp"),
+    "train.parallel_utils": "mycena.parallel",
     "amp": "mycena.amp",
     "boost": "mycena.boost",
     "boost.grad_accumulation": "mycena.boost",
@@ -113,6 +114,7 @@ BORROWED_NAMES: dict[tuple[str, str], str] = {
         "ROC Recall RootMeanSquareDistance Top1CategoricalAccuracy Top5CategoricalAccuracy "
         "TopKCategoricalAccuracy auc get_metric_fn get_metrics names rearrange_inputs"
     ),
+    ("mycena.train", "mycena.parallel"): "ParallelMode",
     ("mycena", "mycena.train"): (
         "BackupAndRestore Callback CheckpointConfig DatasetHelper DynamicLossScaleManager EarlyStopping "
         "FixedLossScaleManager History LambdaCallback LearningRateScheduler LossMonitor LossScaleManager "

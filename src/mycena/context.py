@@ -72,6 +72,7 @@ class Settings(Observed):
     deterministic: str = "ON"
     disable_format_transform: bool = False
     enable_reduce_precision: bool = False
+    enable_sparse: bool = False
     exec_order: str = "bfs"
     inter_op_parallel_num: int = 0
     jit_syntax_level: int = LAX

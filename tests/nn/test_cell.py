@@ -232,3 +232,14 @@ def test_cell_dict(mode):
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_member_is_replaced_through_the_private_mappings(mode):
+    net = nn.SequentialCell(nn.Dense(1, 1, 2.0, has_bias=False), nn.ReLU())
+    run, x = mode(net), ms.Tensor([[-1.0]])
+    assert run(x).item() == 0
+    net._cells["1"] = nn.Identity()
+    net.cell_list = list(net.cells())
+    assert run(x).item() == -2
+    net[0]._params["weight"] = ms.Parameter([[3.0]], "own")
+    assert (run(x).item(), list(net.parameters_dict())) == (-3, ["own"])

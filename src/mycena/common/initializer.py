@@ -85,6 +85,20 @@ def _fan(arr: np.ndarray, mode: str) -> float:
     return max(1, {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode])
 
 
+def _calculate_correct_fan(shape: Sequence[int], mode: str) -> int:
+    return _calculate_fan_in_and_fan_out(shape)[("fan_in", "fan_out").index(mode.lower())]
+
+
+def _calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    return HeNormal(0.01 if param is None else param, nonlinearity=nonlinearity)._gains()[nonlinearity]
+
+
+def _assignment(arr: np.ndarray, num: Any) -> np.ndarray:
+    """Users' own initialisers import this and the `_calculate` functions, as MindSpore's do."""
+    arr[...] = num
+    return arr
+
+
 class Constant(Initializer):
     """One value everywhere."""
 

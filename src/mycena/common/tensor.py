@@ -351,6 +351,9 @@ class Tensor(Methods):
         """Whether other processes see the tensor's memory, which they never do."""
         return False
 
+    to_tensor = init_data
+    """Its name in MindSpore 1.0."""
+
     @property
     def data(self) -> Tensor:
         """A view through which no gradient flows."""

@@ -5,3 +5,6 @@ from mycena.nn.layer import *
 from mycena.nn.loss import *
 from mycena.nn.optim import *
 from mycena.nn.wrap import *
+
+# Its name in MindSpore 1.1 and before.
+_Loss = LossBase  # noqa: F405

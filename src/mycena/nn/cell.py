@@ -10,7 +10,7 @@ import contextlib
 import functools
 import textwrap
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -35,6 +35,32 @@ __all__ = ["Cell", "no_init_parameters"]
 _PRECISION_FLAGS = {"fp16": float16, "bf16": bfloat16, "fp32": float32}
 
 
+class _Members(Mapping[str, Any]):
+    """A cell's sub-cells or parameters. Programs replace one by assigning here, which renames nothing."""
+
+    def __init__(self, owner: Cell, members: Iterable[tuple[str, Any]]) -> None:
+        self._owner, self._members = owner, dict(members)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._members[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def items(self) -> Any:
+        return self._members.items()
+
+    def __setitem__(self, name: str, member: Any) -> None:
+        if isinstance(member, Parameter):
+            self._owner.insert_param_to_cell(name, member)
+        else:
+            self._owner.insert_child_to_cell(name, member)
+        self._members[name] = member
+
+
 class Cell(Stateful):
     """A computation with state. A subclass makes its parts in `__init__` and computes in `construct`.
 
@@ -57,6 +83,7 @@ class Cell(Stateful):
     bprop_debug = False
     parameter_layout_dict: Mapping[str, Any] = MappingProxyType({})
     _auto_prefix = True
+    _scope: str | None = None
     _float_type: DType | None = None
     _interventions: Interventions | None = None
     _declaration: Declaration | None = None
@@ -84,6 +111,10 @@ class Cell(Stateful):
         if self._interventions is not None:
             return self._interventions.call(self, self._construct_alone, args, kwargs)
         return call_construct(self, self.construct, args, kwargs)
+
+    def run_construct(self, cast_inputs: Any, kwargs: Mapping[str, Any]) -> Any:
+        """Call the cell with these arguments."""
+        return self(*cast_inputs, **kwargs)
 
     def _construct_alone(self, /, *args: Any, **kwargs: Any) -> Any:
         # Graph mode compiles a call of the whole cell, which would run the hooks a second time.
@@ -148,7 +179,7 @@ class Cell(Stateful):
 
     @property
     def _cells(self) -> Mapping[str, Cell]:
-        return MappingProxyType({name: each for name, each in vars(self).items() if isinstance(each, Cell)})
+        return _Members(self, ((name, each) for name, each in vars(self).items() if isinstance(each, Cell)))
 
     def name_cells(self) -> OrderedDict[str, Cell]:
         """The direct sub-cells by attribute name, each once."""
@@ -190,7 +221,7 @@ class Cell(Stateful):
 
     @property
     def _params(self) -> Mapping[str, Parameter]:
-        return MappingProxyType(dict(self._own_parameters()))
+        return _Members(self, self._own_parameters())
 
     def parameters_and_names(
         self, name_prefix: str = "", expand: bool = True
@@ -323,6 +354,15 @@ class Cell(Stateful):
     def set_broadcast_flag(self, mode: bool = True) -> Self:
         return self.add_flags_recursive(broadcast_flag=mode)
 
+    def parameters_broadcast_dict(self, recurse: bool = True) -> OrderedDict[str, Parameter]:
+        """The parameters that every device would hold, by name."""
+        return OrderedDict(
+            item for item in self.parameters_dict(recurse).items() if not item[1].layerwise_parallel
+        )
+
+    def set_boost(self, boost_type: str) -> Self:
+        raise refusal(self, "'less_bn', which changes the network, is not supported.", NotImplementedError)
+
     def set_data_parallel(self) -> None:
         """A hint that each device should hold all of this cell, as the only one does."""
 
@@ -410,6 +450,10 @@ class Cell(Stateful):
         """Call `hook_fn(cell, grad_input, grad_output)` as it leaves. It may return another `grad_input`."""
         return Hook(self._intervened(), "backward_hooks", hook_fn)
 
+    def register_saved_tensors_hooks(self, pack_hook: Any, unpack_hook: Any) -> None:
+        message = "saved tensors cannot be intercepted. Use 'recompute' to save memory."
+        raise refusal(self, message, NotImplementedError)
+
     def recompute(
         self,
         *,
@@ -430,6 +474,19 @@ class Cell(Stateful):
     @property
     def cls_name(self) -> str:
         return type(self).__name__
+
+    def update_cell_type(self, cell_type: str) -> None:
+        self.cell_type = cell_type
+
+    def generate_scope(self) -> None:
+        """Give this cell and all below it the names that `get_scope` returns."""
+        self._scope = self._scope or "Default"
+        for name, cell in self.name_cells().items():
+            cell._scope = f"{self._scope}/{name}-{cell.cls_name}"
+            cell.generate_scope()
+
+    def get_scope(self) -> str | None:
+        return self._scope
 
     def extend_repr(self) -> str:
         """The settings that `repr` shows."""

@@ -21,6 +21,7 @@ from mycena.ops.classes.base import Primitive
 from mycena.ops.conversion import is_tensor
 
 __all__ = [
+    "ControlDepend", "control_depend",
     "HyperMap", "Map", "MultitypeFuncGraph", "Partial", "add_flags", "bool_and", "bool_eq", "bool_not",
     "bool_or", "constexpr", "dict_getitem", "hyper_add", "in_dict", "is_", "is_not", "list_equal",
     "list_getitem", "list_len", "make_list", "make_range", "make_slice", "make_tuple", "mixed_precision_cast",
@@ -199,6 +200,18 @@ def no_inline(fn: Callable[..., Any] | None = None) -> Any:
 def jit_class(cls: type) -> type:
     """Marks a class for use in compiled code, where any class can be used."""
     return cls
+
+
+def control_depend(src: Any, dst: Any) -> bool:
+    """MindSpore 1.0's way to order two effects. They always keep program order."""
+    return True
+
+
+class ControlDepend(Primitive):
+    __call__ = staticmethod(control_depend)
+
+    def __init__(self, depend_mode: int = 0) -> None:
+        self._configure(depend_mode=depend_mode)
 
 
 def make_range(*bounds: Any) -> Any:

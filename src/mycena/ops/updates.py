@@ -58,6 +58,7 @@ def update_rule(formula: Callable[..., State]) -> Definition:
         results = adjusted(own_weight, summed, *before, *own_state, *after, **options)
         return tuple(rows.stored(old, chosen, new) for old, new in zip((weight, *state), results))
 
+    body.__name__ = f"apply_{formula.__name__}"
     definition = composite(body)
     definition.differentiable = False
     return definition

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from mycena.amp import auto_mixed_precision, build_train_network
+from mycena import log
+from mycena.amp import build_train_network
 from mycena.capture.jit import jit
 from mycena.common.tensor import Tensor
 from mycena.nn.arguments import integer, refusal
@@ -65,7 +66,7 @@ class Model:
         eval_network: What to evaluate, in place of the network with its loss.
         eval_indexes: Where its outputs have the loss, the prediction and the label. Without them, each
             metric gets all the outputs.
-        amp_level, boost_level, kwargs: As for `amp.build_train_network`.
+        amp_level, boost_level, kwargs: As for `amp.build_train_network`. They need an `optimizer`.
     """
 
     def __init__(
@@ -99,7 +100,8 @@ class Model:
         elif self._loss_scale_manager is not None:
             raise refusal(self, "'loss_scale_manager' needs an 'optimizer'.")
         else:
-            auto_mixed_precision(network, amp_level)
+            if amp_level != "O0" or boost_level != "O0" or kwargs.keys() - {"loss_scale_manager"}:
+                log.warning("Without an optimiser, Model does not change the network's precision.")
             self._train_network = network if loss_fn is None else WithLossCell(network, loss_fn)
         self._compiled: dict[int, Callable[..., Any]] = {}
         self._is_training = False

@@ -135,7 +135,7 @@ class Adam(_BuiltIn):
 
     _slots: ClassVar = {"exp_avg": 0, "exp_avg_sq": 0, "max_exp_avg_sq": 0}
     _counter = "state_step"
-    _decoupled = False
+    _decoupled = _corrects_epsilon = False
 
     def __init__(
         self,
@@ -154,7 +154,7 @@ class Adam(_BuiltIn):
     def _update(self, group: Group, step: Tensor, apply: Apply) -> None:
         first, root = _corrections(step, *group["betas"])
         slots = "exp_avg exp_avg_sq" + " max_exp_avg_sq" * group["amsgrad"]
-        options, epsilon = {}, group["eps"] * root if self._decoupled else group["eps"]
+        options, epsilon = {}, group["eps"] * root if self._corrects_epsilon else group["eps"]
         if self._decoupled and group["weight_decay"]:
             # It is multiplied by the corrected rate.
             options = {"decay": group["weight_decay"] * first / root, "decoupled": True}
@@ -164,7 +164,7 @@ class Adam(_BuiltIn):
 class AdamW(Adam):
     """`Adam` whose decay shrinks the weight directly, and whose `eps` is added after the bias correction."""
 
-    _decoupled = True
+    _decoupled = _corrects_epsilon = True
 
     def __init__(
         self,

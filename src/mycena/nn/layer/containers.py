@@ -112,6 +112,12 @@ class SequentialCell(_Sequence):
     def cell_list(self) -> tuple[Cell, ...]:
         return tuple(self)
 
+    @cell_list.setter
+    def cell_list(self, cells: Iterable[Cell]) -> None:
+        listed = list(cells)
+        keys = self._keys if len(listed) == len(self) else map(str, range(len(listed)))
+        self._hold(dict(zip(keys, listed)), rename=False)
+
     def construct(self, input_data: Any) -> Any:
         for key in self._keys:
             input_data = modes.call_user(getattr(self, key), input_data)
