@@ -10,7 +10,7 @@ from typing import Any
 NAMESPACES = (
     "nn", "ops", "numpy", "mint", "mint.nn", "mint.nn.functional", "mint.linalg", "mint.special",
     "mint.optim", "amp", "train", "common.initializer", "dataset", "dataset.transforms", "dataset.vision",
-    "communication",
+    "dataset.text", "communication",
 )  # fmt: skip
 """The public modules, besides the package itself."""
 
@@ -43,6 +43,8 @@ _SUBSTITUTES = {
     r"delete_": "del",
     r"requires_grad_": "Parameter.requires_grad",
     r"hooks|remove_hook": "the handle that register_hook gives",
+    r"\w+Dataset": "dataset.GeneratorDataset with a reader of your own",
+    r"(Jieba|SentencePiece|UnicodeScript)Tokenizer": "dataset.text.PythonTokenizer",
 }
 _INTERNAL = re.compile(r"(\w+?)(_ext|_view|_ext_view)")
 

@@ -46,6 +46,7 @@ MODULE_PATHS: dict[str, str] = {
     **_below("parallel", "_auto_parallel_context _utils", "mycena.parallel"),
     "ops.composite.clip_ops": "mycena.ops",
     "nn.utils.init": "mycena.nn",
+    "train.summary.summary_record": "mycena.train.summary",
     "dataset": "mycena.dataset",
     **_below("dataset", "callback core", "mycena.dataset"),
     "dataset.core.config": "mycena.dataset.config",
@@ -119,7 +120,7 @@ BORROWED_NAMES: dict[tuple[str, str], str] = {
         "BackupAndRestore Callback CheckpointConfig DatasetHelper DynamicLossScaleManager EarlyStopping "
         "FixedLossScaleManager History LambdaCallback LearningRateScheduler LossMonitor LossScaleManager "
         "Model ModelCheckpoint OnRequestExit ReduceLROnPlateau RunContext TimeMonitor build_train_network "
-        "connect_network_with_dataset data_sink "
+        "SummaryCollector SummaryRecord connect_network_with_dataset data_sink "
         "async_ckpt_thread_status ckpt_to_safetensors load_checkpoint load_checkpoint_async "
         "load_param_into_net safetensors_to_ckpt save_checkpoint"
     ),

@@ -84,6 +84,7 @@ from mycena.ops.sorting import *
 from mycena.ops.sparse.functions import *
 from mycena.ops.special import *
 from mycena.ops.state import *
+from mycena.ops.summaries import *
 from mycena.ops.summation import *
 from mycena.ops.synonyms import *
 from mycena.ops.tapers import *

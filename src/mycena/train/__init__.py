@@ -8,5 +8,6 @@ from mycena.train.checkpoints import *
 from mycena.train.feeding import *
 from mycena.train.metrics import *
 from mycena.train.model import *
+from mycena.train.summary import *
 
 _aliases.install()

@@ -24,11 +24,11 @@ from mycena.train.checkpoints.files import (
     checksum_of,
     typed,
 )
+from mycena.train.wire import DELIMITED, VARINT, delimited, varint
 
 PIECE_BYTES = 512 << 20
 """A larger tensor is stored as several entries of one name, since protobuf limits a message's size."""
 
-_VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _ENTRY, _PROGRESS, _SEAL = 1, 14, 15
 _NAME, _TENSOR, _MAP = 1, 2, 3
@@ -40,33 +40,24 @@ _TRAILER_MARK, _TRAILER_BYTES = b"crc_num", 17
 _DTYPES = {dtype.title: dtype for dtype in all_types}
 
 
-def _varint(number: int) -> bytes:
-    groups = [number >> shift & 0x7F for shift in range(0, max(1, number.bit_length()), 7)]
-    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
-
-
-def _delimited(number: int, *chunks: Chunk) -> list[Chunk]:
-    return [_varint(number << 3 | _DELIMITED) + _varint(sum(map(len, chunks))), *chunks]
-
-
 def _entry(name: str, value: np.ndarray | str) -> Iterator[Chunk]:
     shape, title, content = (
         ((0,), "str", memoryview(value.encode("utf-32-le")))
         if isinstance(value, str)
         else (value.shape, from_numpy(value.dtype).title, bytes_of(value))
     )
-    dims = b"".join(_varint(_DIMS << 3 | _VARINT) + _varint(extent) for extent in shape)
+    dims = b"".join(varint(_DIMS << 3 | VARINT) + varint(extent) for extent in shape)
     for start in range(0, max(1, len(content)), PIECE_BYTES):
-        piece = _delimited(_CONTENT, content[start : start + PIECE_BYTES])
-        tensor = _delimited(_TENSOR, dims, *_delimited(_TYPE, title.encode()), *piece)
-        yield from _delimited(_ENTRY, *_delimited(_NAME, name.encode()), *tensor)
+        piece = delimited(_CONTENT, content[start : start + PIECE_BYTES])
+        tensor = delimited(_TENSOR, dims, *delimited(_TYPE, title.encode()), *piece)
+        yield from delimited(_ENTRY, *delimited(_NAME, name.encode()), *tensor)
 
 
 def encode(contents: Contents, crc_check: bool) -> list[Chunk]:
-    body = _delimited(_PROGRESS, contents.progress.encode()) if contents.progress else []
+    body = delimited(_PROGRESS, contents.progress.encode()) if contents.progress else []
     body += [chunk for name, value in contents.entries.items() for chunk in _entry(name, value)]
     size = 2 + _SEAL_FIELDS.size + sum(map(len, body)) + _TRAILER_BYTES * crc_check
-    chunks = _delimited(_SEAL, _SEAL_FIELDS.pack(_MAGIC, _VERSION, size, checksum_of(body))) + body
+    chunks = delimited(_SEAL, _SEAL_FIELDS.pack(_MAGIC, _VERSION, size, checksum_of(body))) + body
     return [*chunks, _TRAILER_MARK + checksum_of(chunks).to_bytes(10)] if crc_check else chunks
 
 
@@ -85,10 +76,10 @@ def _fields(reader: Reader, size: int) -> Iterator[tuple[int, int, int]]:
     end = reader.position + size
     while reader.position < end:
         number, wire = divmod(_read_varint(reader), 8)
-        if not number or wire not in (_VARINT, _DELIMITED, *_FIXED_SIZES):
+        if not number or wire not in (VARINT, DELIMITED, *_FIXED_SIZES):
             raise DamageError(f"byte {reader.position - 1} does not start a field of the ckpt format.")
         value = _FIXED_SIZES.get(wire) or _read_varint(reader)
-        following = reader.position + (0 if wire == _VARINT else value)
+        following = reader.position + (0 if wire == VARINT else value)
         if following > end:
             raise DamageError(f"it is cut short or damaged: the field at byte {reader.position} overruns.")
         yield number, wire, value
@@ -105,15 +96,15 @@ class _Stored:
 
     def read(self, reader: Reader, size: int) -> None:
         for number, wire, value in _fields(reader, size):
-            if (number, wire) == (_DIMS, _VARINT):
+            if (number, wire) == (_DIMS, VARINT):
                 self.dims.append(value)
-            elif (number, wire) == (_DIMS, _DELIMITED):
+            elif (number, wire) == (_DIMS, DELIMITED):
                 end = reader.position + value
                 while reader.position < end and len(self.dims) <= MOST_AXES:
                     self.dims.append(_read_varint(reader))
-            elif (number, wire) == (_TYPE, _DELIMITED):
+            elif (number, wire) == (_TYPE, DELIMITED):
                 self.title = reader.take(value).decode()
-            elif (number, wire) == (_CONTENT, _DELIMITED):
+            elif (number, wire) == (_CONTENT, DELIMITED):
                 self.pieces = [reader.take_array(value)]
 
     def value(self, name: str) -> np.ndarray | str:
@@ -133,20 +124,20 @@ class _Stored:
 def _read_entry(reader: Reader, size: int) -> tuple[str, _Stored]:
     name, stored = "", _Stored()
     for number, wire, length in _fields(reader, size):
-        if (number, wire) == (_NAME, _DELIMITED):
+        if (number, wire) == (_NAME, DELIMITED):
             name = reader.take(length).decode()
-        elif (number, wire) == (_TENSOR, _DELIMITED):
+        elif (number, wire) == (_TENSOR, DELIMITED):
             stored.read(reader, length)
-        elif (number, wire) == (_MAP, _DELIMITED):
+        elif (number, wire) == (_MAP, DELIMITED):
             raise DamageError(f"{name!r} is a MapParameter, which is not supported.")
     return name, stored
 
 
 def _read_seal(reader: Reader) -> int | None:
     """The checksum of what follows the seal, if there is one."""
-    if reader.peek(0, 1) == _varint(_ENTRY << 3 | _DELIMITED):
+    if reader.peek(0, 1) == varint(_ENTRY << 3 | DELIMITED):
         return None
-    if reader.take(2) != _delimited(_SEAL, bytes(_SEAL_FIELDS.size))[0] or reader.peek(2, 6) != _MAGIC:
+    if reader.take(2) != delimited(_SEAL, bytes(_SEAL_FIELDS.size))[0] or reader.peek(2, 6) != _MAGIC:
         raise DamageError("it does not start as a ckpt file does, or is cut short there.")
     _, version, size, checksum = _SEAL_FIELDS.unpack(reader.take(_SEAL_FIELDS.size))
     if version != _VERSION:
@@ -165,9 +156,9 @@ def decode(reader: Reader) -> Contents:
     has_trailer = len(trailer) == _TRAILER_BYTES and trailer.startswith(_TRAILER_MARK)
     contents, found = Contents(), dict[str, _Stored]()
     for number, wire, size in _fields(reader, reader.size - reader.position - _TRAILER_BYTES * has_trailer):
-        if (number, wire) == (_PROGRESS, _DELIMITED):
+        if (number, wire) == (_PROGRESS, DELIMITED):
             contents.progress = reader.take(size).decode()
-        elif (number, wire) == (_ENTRY, _DELIMITED):
+        elif (number, wire) == (_ENTRY, DELIMITED):
             name, stored = _read_entry(reader, size)
             if name in found and (found[name].dims, found[name].title) == (stored.dims, stored.title):
                 found[name].pieces += stored.pieces

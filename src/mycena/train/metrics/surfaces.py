@@ -12,7 +12,7 @@ from mycena.train.metrics.base import Metric, rearrange_inputs
 
 __all__ = ["HausdorffDistance", "MeanSurfaceDistance", "RootMeanSquareDistance"]
 
-ndimage = optional("scipy.ndimage", "metrics")
+ndimage = optional("scipy.ndimage", "science")
 
 
 class _SurfaceDistance(Metric):
