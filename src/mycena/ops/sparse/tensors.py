@@ -246,6 +246,8 @@ def row_numbers(indptr: Tensor, count: int) -> Tensor:
 class CSRTensor(_Sparse):
     """A matrix whose row `i` holds `values[indptr[i] : indptr[i + 1]]`, in the columns `indices` gives."""
 
+    indptr: Tensor
+
     def __init__(
         self,
         indptr: Tensor | None = None,
