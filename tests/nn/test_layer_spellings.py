@@ -270,6 +270,12 @@ def test_embedding_options(mode):
     assert gradient[:, 0].tolist() == [1, 0, 1, 0]
 
 
+def test_sparse_layers():
+    parts = Tensor([[0, 1], [1, 2]]), Tensor([2.0, 3.0]), (2, 3)
+    assert nn.SparseToDense()(ms.COOTensor(*parts)).tolist() == [[0, 2, 0], [0, 0, 3]]
+    assert nn.SparseTensorDenseMatmul(True)(*parts, Tensor([[1.0], [2.0]])).tolist() == [[0], [2], [6]]
+
+
 def test_lookups():
     table = Tensor([[1.0], [2.0], [-4.0]])
     assert nn.EmbeddingLookup(3, 1, table, max_norm=3)(Tensor([2, 3, 0])).tolist() == [[-3], [0], [1]]

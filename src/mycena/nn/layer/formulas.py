@@ -17,8 +17,8 @@ from mycena.ops.promotion import float_dtype, widening
 
 __all__ = [
     "ClipByNorm", "DiGamma", "IGamma", "LBeta", "LGamma", "MatDet", "MatInverse", "L1Regularizer", "MatMul",
-    "MatrixDiag", "MatrixDiagPart", "MatrixSetDiag", "Moments", "Norm", "Range", "ReduceLogSumExp", "Tril",
-    "Triu",
+    "MatrixDiag", "MatrixDiagPart", "MatrixSetDiag", "Moments", "Norm", "Range", "ReduceLogSumExp",
+    "SparseTensorDenseMatmul", "SparseToDense", "Tril", "Triu",
 ]  # fmt: skip
 
 
@@ -94,6 +94,24 @@ class MatMul(Cell):
     def construct(self, x1: Tensor, x2: Tensor) -> Tensor:
         sides = (x1, self.transpose_x1), (x2, self.transpose_x2)
         return ops.matmul(*(ops.swapaxes(x, -1, -2) if swap and x.ndim > 1 else x for x, swap in sides))
+
+
+class SparseToDense(Cell):
+    """A sparse tensor's `to_dense`."""
+
+    def construct(self, sparse_tensor: Any) -> Tensor:
+        return sparse_tensor.to_dense()
+
+
+class SparseTensorDenseMatmul(Cell):
+    """`ops.SparseTensorDenseMatmul` as a cell."""
+
+    def __init__(self, adjoint_st: bool = False, adjoint_dt: bool = False) -> None:
+        super().__init__()
+        self.sparse_dense_matmul = ops.SparseTensorDenseMatmul(adjoint_st, adjoint_dt)
+
+    def construct(self, indices: Tensor, values: Tensor, sparse_shape: Any, dense: Tensor) -> Tensor:
+        return self.sparse_dense_matmul(indices, values, sparse_shape, dense)
 
 
 class MatInverse(Cell):
