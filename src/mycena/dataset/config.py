@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import json
 import os
 import random
@@ -65,7 +66,7 @@ def _setting(name: str, default: Any, check: Callable[..., Any], meaning: str) -
 
 
 def _hint(name: str, default: Any) -> tuple[Any, Any]:
-    check = flag if isinstance(default, bool) else lambda *given: integer(*given, 0)
+    check: Any = flag if isinstance(default, bool) else functools.partial(integer, least=0)
     return _setting(name, default, check, "A hint for MindSpore's engine, which is kept but not needed.")
 
 
@@ -87,7 +88,7 @@ set_error_samples_mode, get_error_samples_mode = _setting(
 set_multiprocessing_start_method, get_multiprocessing_start_method = _setting(
     "multiprocessing_start_method",
     "fork",
-    lambda *given: choice(*given, ("fork", "spawn")),  # type: ignore[call-arg]
+    functools.partial(choice, choices=("fork", "spawn")),
     "How worker processes start. With 'spawn', sources and functions must be picklable.",
 )
 set_auto_num_workers, get_auto_num_workers = _hint("auto_num_workers", False)

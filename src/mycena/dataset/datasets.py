@@ -455,7 +455,9 @@ class BatchDataset(Dataset):
         options: dict[str, Any],
     ) -> None:
         self.children = (child,)
-        self.batch_size = batch_size if callable(batch_size) else integer("batch", "batch_size", batch_size)
+        self.batch_size: Any = (
+            batch_size if callable(batch_size) else integer("batch", "batch_size", batch_size)
+        )
         self.drop_remainder = flag("batch", "drop_remainder", drop_remainder)
         self._parallelism = _parallelism("batch", workers, options)
         self._pad_info = checks.pad_info("batch", options.get("pad_info"))

@@ -79,7 +79,7 @@ class _Segment:
                         pending[-1].set_exception(error)
                         block = None
                     if has_more := block is not None:
-                        pending.append(workers.submit(block))  # type: ignore[arg-type]
+                        pending.append(workers.submit(block))
                 if not pending:
                     return
                 result = pending.popleft().result()
@@ -192,8 +192,8 @@ def _segments(context: Context, steps: Sequence[Step]) -> list[_Segment]:
         workers, processes = step.parallelism
         if not step.is_python:
             return _Segment, workers or 0
-        if processes and (workers := workers or config.get_num_parallel_workers()) > 1:
-            return _InProcesses, workers
+        if processes and (count := workers or config.get_num_parallel_workers()) > 1:
+            return _InProcesses, count
         return _InPython, workers or 1
 
     segments: list[_Segment] = []

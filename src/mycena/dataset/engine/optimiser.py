@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from mycena.dataset.engine.stacking import Stack
-from mycena.dataset.engine.steps import OnColumn, Step
+from mycena.dataset.engine.steps import Gather, OnColumn, Remembered, Step
 from mycena.dataset.transforms.arithmetic import Arithmetic, Sequenced
+
+_MOST_REMEMBERED_BYTES = 256 << 20
 
 
 def _producer(steps: Sequence[Step], column: str) -> tuple[int, OnColumn] | None:
@@ -26,10 +30,39 @@ def _take_arithmetic(steps: list[Step], column: str) -> Arithmetic | None:
     return transform
 
 
+def _remembering(steps: Sequence[Step], step: Step) -> Gather | None:
+    """The source with `step` built in, if that transforms a column in memory and the result fits."""
+    source = steps[0] if steps else None
+    if (
+        not isinstance(source, Gather)
+        or not isinstance(step, OnColumn)
+        or not step.transform._is_worth_keeping
+    ):
+        return None
+    column = source.columns.get(step.column)
+    if not isinstance(column, np.ndarray) or any(each.touches(step.column) for each in steps[1:]):
+        return None
+    if any(column is each.results for each in source.remembered):
+        return None
+    example = step.transform._apply_to_rows(column[:1])
+    if example is None or example.nbytes * len(column) > _MOST_REMEMBERED_BYTES:
+        return None
+    kept = Remembered(column, step.transform, example)
+    columns = {**source.columns, step.column: kept.results}
+    return replace(source, columns=columns, remembered=(*source.remembered, kept))
+
+
 def optimised(steps: Sequence[Step]) -> list[Step]:
-    """Decode only what a crop will keep, join runs of arithmetic, and do the last run on the whole batch."""
+    """The same work for less.
+
+    Images in memory are resized once, and not in every epoch. Only what a crop will keep is decoded. Runs of
+    arithmetic are joined, and the last is done to the whole batch.
+    """
     done: list[Step] = []
     for step in steps:
+        if source := _remembering(done, step):
+            done[0] = source
+            continue
         if isinstance(step, OnColumn) and isinstance(step.transform, Arithmetic):
             if earlier := _take_arithmetic(done, step.column):
                 transform = Sequenced(earlier, step.transform)

@@ -64,7 +64,7 @@ class Stack(Step):
             if len(wanted) != len(shape):
                 raise ValueError(f"'pad_info' has {len(wanted)} extents for values with {len(shape)} axes.")
             shape = [
-                (open_extent or longest) if extent in (None, -1) else extent  # type: ignore[misc]
+                (open_extent or longest) if extent in (None, -1) else extent
                 for extent, longest in zip(wanted, shape)
             ]
         return [padded(row, shape, fill) for row in rows]

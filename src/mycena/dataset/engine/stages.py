@@ -57,7 +57,8 @@ def pieces(array: np.ndarray, sizes: Iterable[int]) -> Iterator[np.ndarray]:
 
 
 def rekeyed(blocks: Iterable[Block], keys: Iterable[np.ndarray]) -> Iterator[Block]:
-    for block, block.keys in zip(blocks, keys):
+    for block, own in zip(blocks, keys):
+        block.keys = own
         yield block
 
 
@@ -153,7 +154,8 @@ class Batched(Stage):
 
 
 def noted(blocks: Iterable[Block], notes: Iterable[object]) -> Iterator[Block]:
-    for block, block.note in zip(blocks, notes):
+    for block, note in zip(blocks, notes):
+        block.note = note
         yield block
 
 

@@ -90,9 +90,13 @@ class Gather(Step):
     """Reads columns that are in memory."""
 
     columns: Mapping[str, Column]
+    remembered: Sequence[Remembered] = ()
+    """Those of the columns that are filled in as they are needed."""
 
     def run(self, block: Block, seed: Seeder) -> Block:
         rows: Any = block.columns[INDEX]
+        for each in self.remembered:
+            each.prepare(rows)
         block.columns = {name: self._gathered(column, rows) for name, column in self.columns.items()}
         return block
 
@@ -105,6 +109,21 @@ class Gather(Step):
             return column.take(rows, 0)
         # The rows are known to be in range, and checking them would make NumPy copy the result.
         return column.take(rows, 0, allocate((len(rows), *column.shape[1:]), column.dtype), "clip")
+
+
+class Remembered:
+    """A column in memory after a deterministic transform, which is done to each row only once."""
+
+    def __init__(self, column: np.ndarray, transform: Transform, example: np.ndarray) -> None:
+        self._column, self._transform = column, transform
+        self.results = np.empty((len(column), *example.shape[1:]), example.dtype)
+        self._is_known = np.zeros(len(column), bool)
+
+    def prepare(self, rows: np.ndarray) -> None:
+        if not (known := self._is_known[rows]).all():
+            missing = rows[~known]
+            self.results[missing] = self._transform._apply_to_rows(self._column[missing])
+            self._is_known[missing] = True
 
 
 @dataclass(kw_only=True, eq=False)
@@ -203,12 +222,12 @@ class Filter(Step):
 
 @dataclass(kw_only=True, eq=False)
 class Tolerate(Step):
-    """Runs steps row by row, and leaves out the rows that fail. The note is how many did."""
+    """Runs steps row by row, and leaves out the rows that fail. The note tells which succeeded."""
 
     steps: Sequence[Step]
 
     def run(self, block: Block, seed: Seeder) -> Block:
-        survivors = []
+        survivors, succeeded = [], [False] * len(block)
         for position in range(len(block)):
             row = block.take([position])
             try:
@@ -218,8 +237,9 @@ class Tolerate(Step):
                 logger.warning("A sample is left out. %s", error)
             else:
                 survivors.append(row)
+                succeeded[position] = True
         result = join(survivors) if survivors else block.take([])
-        result.note = len(block) - len(survivors)
+        result.note = succeeded
         return result
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -16,6 +17,9 @@ from mycena.dataset.engine.context import Context
 from mycena.dataset.engine.randomness import PrivateGlobals, mix
 from mycena.dataset.engine.stages import Stage, Wrapper, noted, side_by_side
 from mycena.dataset.engine.steps import PipelineError, arguments, failure
+
+_TURN, _ROWS_IN_TURN = 200e-6, 16
+"""Exchanging the global generators takes about this long, so quick rows are taken several at a time."""
 
 
 def between(stage: Stage, blocks: Iterable[Block], start: int, stop: int | None = None) -> Iterator[Block]:
@@ -75,13 +79,19 @@ class Pulled(Stream):
     def lap(self, lap: int, chunk: int) -> Iterator[Block]:
         generators, activity = PrivateGlobals(mix(self._salt, lap)), self._context.activity
         wanted = 1 if self.is_grouped else chunk
+        most = wanted if self.is_grouped or self._context.in_lockstep else _ROWS_IN_TURN
         items, seen = None, 0
         while True:
             activity[threading.get_ident()] = self._label
             try:
                 with generators.turn():
                     items = iter(self._items(lap)) if items is None else items
+                    deadline = time.perf_counter() + _TURN
                     found = list(itertools.islice(items, wanted))
+                    is_over = len(found) < wanted
+                    while not is_over and len(found) < most and time.perf_counter() < deadline:
+                        more = list(itertools.islice(items, 1))
+                        found, is_over = found + more, not more
                 if not found:
                     return
                 rows = list(found[0]) if self.is_grouped else found
@@ -92,7 +102,7 @@ class Pulled(Stream):
                 activity.pop(threading.get_ident(), None)
             seen += len(rows)
             yield block
-            if len(found) < wanted:
+            if is_over:
                 return
 
 
@@ -148,7 +158,7 @@ class Shuffled(Wrapper, Stream):
         for row, slot in zip(rows, slots):
             row, held[slot] = held[slot], row
             yield row
-        generator.shuffle(held)  # type: ignore[arg-type]
+        generator.shuffle(held)
         while held:
             yield held.pop()
 
@@ -277,16 +287,19 @@ class Thinned(Wrapper, Stream):
         self._refills = refills
 
     def lap(self, lap: int, chunk: int) -> Iterator[Block]:
-        owed, spare = 0, None
-        for block in self.inner.scan(lap, 0, chunk):
-            if self._refills:
-                owed += block.note
-                spare = block.take([0]).copy() if len(block) else spare
-            if len(block):
-                yield block
-            while owed and spare is not None:
-                owed -= 1
-                yield spare.copy()
+        blocks = self.inner.scan(lap, 0, chunk)
+        return self._refilled(blocks) if self._refills else filter(len, blocks)
+
+    @staticmethod
+    def _refilled(blocks: Iterable[Block]) -> Iterator[Block]:
+        owed, latest = 0, None
+        for block in blocks:
+            rows = evenly([block], 1)
+            for succeeded in block.note:
+                owed, latest = owed + 1, next(rows) if succeeded else latest
+                if latest is not None:
+                    yield from (latest.copy() for _ in range(owed))
+                    owed = 0
         if owed:
             raise PipelineError("Every sample failed, so there is none to replace them with.")
 

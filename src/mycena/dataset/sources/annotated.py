@@ -125,7 +125,7 @@ class CocoDataset(_Annotated):
         self._names = _COCO_TASKS[task]
 
     def _samples(self, document: dict[str, Any]) -> list[_Sample]:
-        objects = defaultdict(list)
+        objects: dict[str, list[Any]] = defaultdict(list)
         for each in document["annotations"]:
             objects[str(each["image_id"])] += each["segments_info"] if self.task == "Panoptic" else [each]
         if unknown := objects.keys() - {str(image["id"]) for image in document["images"]}:

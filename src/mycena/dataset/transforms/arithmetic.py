@@ -81,7 +81,7 @@ def _compiled(rows: np.ndarray, moves: Sequence[Move]) -> Callable[[np.ndarray],
     tracer.graph.outputs = [tracer.read(x)]
     with compile_lock:
         executable = Program(tracer.graph, device=_serial_cpu()).bind()
-    return lambda rows: executable(np.require(rows, requirements="CA"), *constants)[0]
+    return lambda rows: executable(np.require(rows, requirements=["C", "A"]), *constants)[0]
 
 
 class _Recipe:

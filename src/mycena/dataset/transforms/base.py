@@ -22,6 +22,8 @@ class Transform:
     _is_random = False
     _has_state = False
     """Whether a result depends on earlier calls. It is then run like a user's function: in order."""
+    _is_worth_keeping = False
+    """Whether `_apply_to_rows` is deterministic, and much slower than copying its results."""
     _crops_first = False
     """Whether it reads only the shape of an image and one slice of it, which is then all that is decoded."""
     _parts: Sequence[Callable[..., Any]] = ()

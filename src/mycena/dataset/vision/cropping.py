@@ -98,6 +98,8 @@ def flipped(image: Any, *, vertically: bool) -> Any:
 class Resize(Transform):
     """Resizes to (height, width), or with one number, so that the shorter side has that length."""
 
+    _is_worth_keeping = True
+
     def __init__(self, size: Size, interpolation: Inter = Inter.LINEAR) -> None:
         self.size, self._keeps_shape = pair(self, "size", size), np.size(size) == 1
         self.interpolation = images.member(self, "interpolation", interpolation, Inter)
