@@ -70,7 +70,7 @@ def test_lenet_reads_an_untidy_folder_and_learns(tmp_path):
         ({"train-labels.idx1-ubyte": LABELS[:-1]}, "is truncated: its header promises 200"),
         ({"train-images-idx3-ubyte.gz": gzip.compress(IMAGES)[:-100]}, "is truncated"),
         ({"train-labels.idx1-ubyte": IMAGES}, "not an IDX file of labels"),
-        ({"other/train-labels-idx1-ubyte": TEST_LABELS}, "is ambiguous"),
+        ({"other/t10k-labels-idx1-ubyte": LABELS}, "is ambiguous"),
         ({"train-labels.idx1-ubyte": TEST_LABELS}, "200 images but 30 labels"),
         ({"train-labels.idx1-ubyte": idx(np.zeros(200))}, "labels go up to 3"),
         ({"train-images-idx3-ubyte.gz": idx(np.zeros((200, 8, 8)))}, "needs 28x28"),
