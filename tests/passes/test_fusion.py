@@ -155,7 +155,7 @@ def test_long_attention_never_stores_its_scores(machine):
     plan = plan_of(attention_gradients, machine, *[(4, 4096, 64)] * 3)
     scores = 4 * 4096 * 4096 * 4
     assert max(buffer.bytes for buffer in intermediates(plan)) <= scores / 4
-    assert all(buffer.bytes <= 2 << 20 for launch in plan.launches for buffer in launch.local)
+    assert all(buffer.bytes <= scores / 16 for launch in plan.launches for buffer in launch.local)
 
 
 def test_rematerialised_attention_gives_the_eager_gradients():

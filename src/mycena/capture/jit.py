@@ -19,6 +19,7 @@ from mycena.capture.specialisation import Specialisation, capture
 from mycena.capture.statements import is_body
 from mycena.common import modes
 from mycena.common.errors import CaptureError, bad_call
+from mycena.common.queue import queue
 from mycena.context import GRAPH_MODE, settings
 from mycena.ir.source import PACKAGE_FOLDER, user_source
 from mycena.runtime.engine import compile_lock
@@ -57,6 +58,8 @@ class _Cache:
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if modes.entered and modes.state.mode.tracer is not None:
             return modes.call_user(self.function, *arguments, **keywords)
+        if queue.log or queue.unfinished:
+            queue.flush()
         for specialisation in self.specialisations:
             result = specialisation.call(arguments, keywords)
             if result is not MISS:
@@ -78,6 +81,7 @@ class _Cache:
             self._add(specialisation)
             return result
         self._add(specialisation)
+        queue.flush()
         result = specialisation.call(arguments, keywords)
         return self.function(*arguments, **keywords) if result is EAGER or result is MISS else result
 
@@ -215,6 +219,7 @@ def specialisation_for(
     """
     level = function._cache.level if isinstance(function, Compiled) else _level_of(function)
     with compile_lock:
+        queue.flush()
         attempt = capture(function, arguments, {}, History(follows_declarations=False))
         if attempt.refusal is not None:
             raise attempt.refusal.with_traceback(_users_part(attempt.refusal.__traceback__))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Signature:
     """Everything about an array that compiled code depends on. Interned, so that it is quick to hash."""
 
-    __slots__ = ("type", "strides", "device", "family")
+    __slots__ = ("type", "strides", "device", "family", "has_gradient")
 
     def __init__(
         self, type: TensorType, strides: tuple[int, ...] | None, device: Device | None = None
@@ -38,6 +38,7 @@ class Signature:
         """Where the array is placed, if anywhere: see `runtime.placement`."""
         self.family = type.dtype, len(type.shape), strides is None, device
         """What a program for any extents depends on."""
+        self.has_gradient = type.dtype.has_gradient
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -71,10 +72,35 @@ def _array_signature(
     )
 
 
-class Concrete:
-    """A NumPy array or a `DeviceArray`: aligned, in native byte order, with strides of whole elements."""
+def signature_of(array: np.ndarray) -> Signature:
+    return _array_signature(array.dtype, array.shape, None if array.flags.c_contiguous else array.strides)
 
-    __slots__ = ("array", "signature")
+
+class _Awaited:
+    """Stands in for the array of data that has none yet."""
+
+    def __get__(self, data: Concrete, owner: type) -> Any:
+        if data.error is None:
+            selection.flush()
+        if data.error is not None:
+            raise data.error
+        assert not data.is_pending
+        return data.array
+
+
+class Concrete:
+    """A NumPy array or a `DeviceArray`: aligned, in native byte order, with strides of whole elements.
+
+    The array may have a write waiting in `common.queue`, so its contents are read through `array_of`.
+    """
+
+    array: Any = _Awaited()
+    is_pending = False
+    """Whether an operator in the queue has yet to compute it."""
+    error: Exception | None = None
+    """Why that operator failed."""
+    slot = -1
+    """Where the queue has it, if it does."""
 
     def __init__(self, array: Any, signature: Signature) -> None:
         self.array = array
@@ -82,8 +108,7 @@ class Concrete:
 
     @staticmethod
     def of(array: np.ndarray) -> Concrete:
-        strides = None if array.flags.c_contiguous else array.strides
-        data = Concrete(array, _array_signature(array.dtype, array.shape, strides))
+        data = Concrete(array, signature_of(array))
         for listener in creation_listeners:
             listener(data)
         return data
@@ -93,6 +118,12 @@ class Concrete:
         data = Concrete.of(array)
         data.signature = on_device(data.signature, device)
         return data
+
+    def twin(self) -> Concrete:
+        """The same memory, as data that tapes tell apart from this."""
+        twin = Concrete(self.array, self.signature)
+        twin.slot = self.slot
+        return twin
 
     def placed_view(self, view: Callable[..., np.ndarray], attributes: Mapping[str, Any]) -> Concrete:
         """What a function that takes a view of a NumPy array gives, for an array that is placed."""

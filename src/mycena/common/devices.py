@@ -11,6 +11,8 @@ from mycena.common import modes
 from mycena.common.data import Concrete, wrap
 from mycena.common.dispatch import Composite, Definition, array_of, as_tensor, memory_of
 from mycena.common.errors import bad_call
+from mycena.common.queue import queue
+from mycena.common.sharing import loans
 from mycena.runtime import placement
 from mycena.runtime.arrays import DeviceArray
 from mycena.runtime.buffers import allocate
@@ -58,6 +60,7 @@ class Transfer(Definition):
     """A copy to another device. No one program can hold its pullback, so its rule is called as it is."""
 
     def _run(self, operands: Any, attributes: Any) -> list[Concrete]:
+        queue.await_values(operands)
         return [copied(np.asarray(operands[0].array), attributes["device"])]
 
 
@@ -91,8 +94,11 @@ def dlpack_device(tensor: Tensor) -> tuple[int, int]:
 def dlpack_capsule(tensor: Tensor, **options: Any) -> Any:
     array = memory_of(tensor, "DLPack")
     if isinstance(array, DeviceArray):
+        loans.note(array)
         return array.device.exported(array, **options)
-    return array.__dlpack__(**{name: value for name, value in options.items() if value is not None})
+    return loans.lend(array).__dlpack__(
+        **{name: value for name, value in options.items() if value is not None}
+    )
 
 
 def to_dlpack(tensor: Tensor) -> Any:
@@ -129,9 +135,10 @@ def from_dlpack(dlpack: Any) -> Tensor:
 
 def _on_host(source: Any) -> Tensor:
     array = np.from_dlpack(source)
-    return wrap(Concrete.of(array if array.flags.aligned else _host_copy(array)))
+    return wrap(Concrete.of(loans.lend(array) if array.flags.aligned else _host_copy(array)))
 
 
 def _on_gpu(source: Any, index: int) -> Tensor:
     array = placement.gpu(index).imported(source)
+    loans.note(array)
     return wrap(Concrete.on(array, array.device))

@@ -32,9 +32,10 @@ from mycena.common.data import (
     View,
     wrap,
 )
-from mycena.common.eager import Entry, remember
+from mycena.common.eager import Entry, ViewEntry, remember
 from mycena.common.errors import CaptureError, bad_call, relabelled
 from mycena.common.modes import Record, Tracer, entered, state
+from mycena.common.queue import queue
 from mycena.common.trees import leaves
 from mycena.ir.extents import Polynomial
 from mycena.ir.graph import Attributes, Graph, Operator, TensorType, Value, attributes_key
@@ -45,6 +46,14 @@ if TYPE_CHECKING:
     from mycena.common.tensor import Tensor
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+_PLAIN_ATTRIBUTES = frozenset(
+    {"axes", "axis", "count", "dtype", "extents", "groups", "keep", "layout", "shape", "starts", "steps"}
+)
+"""These hold no floats and no lists, so `==` compares them exactly enough, and quickly."""
+_new = object.__new__
+_floats: dict[int, Concrete] = {}
+_integers: dict[int, Concrete] = {}
 
 
 class Composite(Operator):
@@ -93,12 +102,14 @@ class Definition:
         self.is_selective = False
         self.view: Callable[..., np.ndarray] | None = None
         """For an operator whose result shares its operand's memory: the same, on a NumPy array."""
-        self._entries: dict[Hashable, Entry] = {}
+        self._entries: dict[Hashable, Entry | ViewEntry] = {}
+        self._shortcuts: dict[Hashable, tuple[Any, ...]] = {}
         operator.definition = self
         selection.caches.add(self)
 
     def forget(self) -> None:
         self._entries.clear()
+        self._shortcuts.clear()
 
     def gradient(self, rule: Rule) -> Rule:
         """Register `rule(gradient, output, *operands, **attributes)`, which gives each operand's gradient.
@@ -117,30 +128,77 @@ class Definition:
     def __call__(self, *operands: Any, **attributes: Any) -> Any:
         if entered or self.view is not None:
             return self._call_in_mode(operands, attributes)
-        data = [
-            operand._data if isinstance(operand, Handle) else self._constant(operand) for operand in operands
-        ]
-        results = self._run(data, attributes)
+        count = len(operands)
+        if 0 < count < 3 and not attributes:
+            # Arithmetic on small tensors is all overhead, so here is the whole path with no further call.
+            x, y = operands[0], operands[-1]
+            first: Any = x._data if isinstance(x, Handle) else _floats.get(id(x)) or self._constant(x)
+            second: Any = y._data if isinstance(y, Handle) else _floats.get(id(y)) or self._constant(y)
+            try:
+                key = first.signature, second.signature, count
+            except AttributeError:
+                raise escaped_error() from None
+            shortcut = self._shortcuts.get(key)
+            if shortcut and not (first.is_pending or second.is_pending or queue.written):
+                kernel, allocate, signature, kind, _ = shortcut
+                data, tensor = _new(Concrete), _new(kind)
+                data.array, data.signature, tensor._data = allocate(), signature, data
+                if count == 2:
+                    kernel(0.0, first.array, second.array, data.array)
+                else:
+                    kernel(0.0, first.array, data.array)
+                return tensor
+            results = self._run((first, second)[:count], attributes)
+            if shortcut is None:
+                self._learn_shortcut(key)
+        else:
+            results = self._run(
+                [each._data if isinstance(each, Handle) else self._constant(each) for each in operands],
+                attributes,
+            )
         return wrap(results[0]) if len(results) == 1 else tuple(map(wrap, results))
+
+    def _learn_shortcut(self, key: tuple[Any, Any, int]) -> None:
+        entry, shortcut = self._entries.get(key[: key[2]]), ()
+        if type(entry) is Entry and entry.is_tiny and len(entry.results) == 1:
+            executable, kind = entry.executable, type(wrap(Concrete(0.0, WEAK_FLOAT)))
+            if not executable.arena_bytes:  # Then nothing can fail.
+                shortcut = executable.entry, executable.allocators[0], entry.results[0], kind, executable  # type: ignore[assignment]
+        remember(self._shortcuts, key, shortcut)
 
     def _run(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Concrete]:
         try:
             signatures = [operand.signature for operand in operands]
         except AttributeError:
             raise escaped_error() from None
-        key = (*signatures, attributes_key(attributes)) if attributes else tuple(signatures)
+        if not attributes:
+            key = tuple(signatures)
+        elif attributes.keys() <= _PLAIN_ATTRIBUTES:
+            key = (*signatures, *attributes.items())
+        else:
+            key = (*signatures, attributes_key(attributes))
         entry = self._entries.get(key)
         if entry is None:
-            entry = Entry(self.operator, signatures, attributes)
+            if self.view is None:
+                entry = Entry(self.operator, signatures, attributes)
+            else:
+                entry = ViewEntry(self.operator, self.view, signatures[0], attributes)
             remember(self._entries, key, entry)
-        entry.patience -= 1
-        if not entry.patience:
-            entry.specialise()
-        return list(map(Concrete, entry.executable(*[operand.array for operand in operands]), entry.results))
+        return queue.submit(entry, operands)
 
     def _constant(self, operand: Any) -> Concrete:
-        if type(operand) is float:
-            return Concrete(operand, WEAK_FLOAT)
+        # A number that recurs is one input of a queued sequence. Floats go by identity, for -0.0 and NaN.
+        kind = type(operand)
+        if kind is not float and kind is not int:
+            return self._new_constant(operand)
+        known, key = (_floats, id(operand)) if kind is float else (_integers, operand)
+        data = known.get(key)
+        if data is None:
+            data = Concrete(operand, WEAK_FLOAT) if kind is float else self._new_constant(operand)
+            remember(known, key, data)
+        return data
+
+    def _new_constant(self, operand: Any) -> Concrete:
         if isinstance(operand, list | tuple) and all(
             isinstance(leaf, int | float) for leaf in leaves(operand)
         ):
@@ -177,15 +235,24 @@ class Definition:
 
     def _call_in_mode(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         mode = state.mode
-        inputs = [self._operand(operand, mode.tracer) for operand in operands]
-        results = [wrap(data) for data in self.apply(inputs, attributes)]
+        tracer = mode.tracer
+        inputs = [
+            operand._data
+            if tracer is None and isinstance(operand, Handle) and operand._view is None
+            else self._operand(operand, tracer)
+            for operand in operands
+        ]
+        outputs = self.apply(inputs, attributes)
+        if len(outputs) != 1:
+            return tuple(map(wrap, outputs))
+        result = wrap(outputs[0])
         if (
             self.view is not None
             and isinstance(operands[0], Handle)
-            and (mode.tracer is None or mode.tracer.is_capture)
+            and (tracer is None or tracer.is_capture)
         ):
-            results[0]._view = View(operands[0], self, attributes, (inputs[0], results[0]._data))
-        return results[0] if len(results) == 1 else tuple(results)
+            result._view = View(operands[0], self, attributes, (inputs[0], outputs[0]))
+        return result
 
     def apply(self, inputs: Sequence[Data], attributes: Mapping[str, Any]) -> Sequence[Data]:
         """The operator on data instead of tensors."""
@@ -194,7 +261,7 @@ class Definition:
         try:
             if mode.tracer is not None:
                 outputs = mode.tracer.add(self.operator, inputs, attributes)  # type: ignore[arg-type]
-            elif self.view is None:
+            elif self.view is None or getattr(inputs[0], "is_pending", False):
                 outputs = self._run(inputs, attributes)
             elif isinstance(inputs[0], Concrete):
                 self.operator.infer([inputs[0].type], attributes)
@@ -215,6 +282,10 @@ class Definition:
     ) -> None:
         for tape in mode.tapes:
             if tape.tracked.isdisjoint(inputs):
+                continue
+            if len(outputs) == 1 and type(outputs[0]) is Concrete and outputs[0].signature.has_gradient:
+                tape.tracked.add(outputs[0])
+                tape.records.append(Record(self, attributes, inputs, outputs, [*inputs, *outputs], None))
                 continue
             followed = [data for data in outputs if data.type.dtype.has_gradient]
             if not followed and any(data.type.dtype.is_integer and data in tape.tracked for data in inputs):
@@ -256,18 +327,18 @@ def view_of(tensor: Handle) -> View | None:
 
 def array_of(tensor: Handle, purpose: str) -> np.ndarray:
     """A tensor's elements on the host: its own memory if that is there, and otherwise a copy."""
-    data = tensor._data
-    if entered or type(data) is not Concrete or data.signature.device is not None:
-        return np.asarray(memory_of(tensor, purpose))
-    return data.array
+    return np.asarray(memory_of(tensor, purpose))
 
 
 def memory_of(tensor: Handle, purpose: str) -> Any:
     """A tensor's memory. During capture there is none yet, and `purpose` says what wanted it."""
-    modes.refuse_in_capture(f"{purpose} needs a tensor's value, which is not known until the graph runs.")
-    if not isinstance(tensor._data, Concrete):
+    if entered:
+        modes.refuse_in_capture(f"{purpose} needs a tensor's value, which is not known until the graph runs.")
+    data = tensor._data
+    if not isinstance(data, Concrete):
         raise escaped_error()
-    return tensor._data.array
+    queue.await_memory(data)
+    return data.array
 
 
 def escaped_error() -> Exception:

@@ -1,4 +1,4 @@
-"""Runs one operator at once, as a compiled graph of one node.
+"""Makes one operator ready to run, as a compiled graph of one node.
 
 The first call compiles with symbolic extents, so that other shapes only need binding. A call that is
 repeated until it has cost about as much as compiling is compiled again for its exact shapes.
@@ -6,24 +6,35 @@ repeated until it has cost about as much as compiling is compiled again for its 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from mycena.common.data import Signature, common_device, on_device, signature
+import numpy as np
+
+from mycena.common.data import Signature, common_device, on_device, signature, signature_of
 from mycena.common.errors import relabelled
 from mycena.ir.extents import Extent, Symbols
-from mycena.ir.graph import Graph, Operator, TensorType, attributes_key
+from mycena.ir.graph import Attributes, Graph, Operator, TensorType, attributes_key
+from mycena.loops.steps import HostCall, Invoke
+from mycena.passes.plan import Jump
+from mycena.runtime.arrays import DeviceArray
 from mycena.runtime.placement import Device
-from mycena.runtime.program import Program
+from mycena.runtime.program import Executable, Program
 
 SIZE_ATTRIBUTES = frozenset({"shape", "starts", "count", "extents", "limit"})
 """Attributes of these names hold extents, and are symbolic in a generic program as shapes are."""
 
 _MOST_ENTRIES = 4096
-_COMPILE_CYCLES = 15e6
-_CALL_CYCLES = 8e3
+_COMPILE_CYCLES = 60e6
+_CALL_CYCLES = 3e4
 """What a call counts for at least. A small generic kernel wastes little, but it does waste it every time."""
+_LEAST_CALLS = 8
+"""Enough that a repeated sequence is usually fused before its operators are specialised in vain."""
+_CYCLES_PER_WEIGHT = 250_000
+_TINY = 2000
+"""Cycles below which running an operator costs less than queueing it."""
 
 _generic: dict[Hashable, list[Program]] = {}
 
@@ -31,41 +42,108 @@ _generic: dict[Hashable, list[Program]] = {}
 class Entry:
     """An operator made ready for operands of exact signatures."""
 
-    __slots__ = ("executable", "results", "patience", "device", "_request")
-
     def __init__(
         self, operator: Operator, signatures: Sequence[Signature], attributes: Mapping[str, Any]
     ) -> None:
-        self._request = operator, signatures, attributes
+        self.operator, self.attributes, self._signatures = operator, attributes, signatures
         try:
             self.device = common_device(signatures)
         except ValueError as error:
             raise relabelled(error, operator.name) from None
-        generic = None
-        if operator.is_generic:
-            # After an error, compiling again gives it in terms of actual shapes and not symbols.
-            with suppress(TypeError, ValueError, IndexError):
-                generic = _generic_program(operator, signatures, attributes, self.device)
-        program, sizes = generic or (self._exact_program(), [])
+        program, sizes = self._program(operator)
         self.executable = program.bind(sizes)
         self.results = [
             on_device(signature(TensorType(type.dtype, shape)), self.device)
             for type, shape in zip(program.types, self.executable.shapes)
         ]
-        cycles = sum(launch.cycles for launch in program.plan.launches)
-        self.patience = 2 + int(_COMPILE_CYCLES / max(cycles, _CALL_CYCLES)) if sizes else -1
+        self.cycles = sum(launch.cycles for launch in program.plan.launches)
+        self.weight = 1 + int(self.cycles / _CYCLES_PER_WEIGHT)
+        """How much of the queue's length it takes."""
+        controls = any(isinstance(phase, HostCall | Jump | Invoke) for phase in program.plan.phases)
+        self.is_opaque = controls or not operator.is_generic or bool(program.plan.checks and self.device)
+        """Whether only running it tells if it raises."""
+        self.may_raise = self.is_opaque or bool(program.plan.checks)
+        self.is_tiny = self.cycles < _TINY and not self.device
+        self._patience = _LEAST_CALLS + int(_COMPILE_CYCLES / max(self.cycles, _CALL_CYCLES)) if sizes else -1
         """How many calls remain until specialising. Negative when that is done."""
 
-    def _exact_program(self) -> Program:
-        operator, signatures, attributes = self._request
+    def _program(self, operator: Operator) -> tuple[Program, list[int]]:
+        if operator.is_generic:
+            # After an error, compiling again gives it in terms of actual shapes and not symbols.
+            with suppress(TypeError, ValueError, IndexError):
+                return _generic_program(operator, self._signatures, self.attributes, self.device)
+        return self._exact_program(operator), []
+
+    def _exact_program(self, operator: Operator) -> Program:
         try:
-            operands = [(operand.type, operand.strides) for operand in signatures]
-            return _compile(operator, operands, attributes, None, self.device)
+            operands = [(operand.type, operand.strides) for operand in self._signatures]
+            return _compile(operator, operands, self.attributes, None, self.device)
         except Exception as error:
             raise relabelled(error, operator.name) from None
 
-    def specialise(self) -> None:
-        self.executable = self._exact_program().bind()
+    def run(self, *arrays: Any) -> list[np.ndarray]:
+        self._patience -= 1
+        if not self._patience:
+            self.executable = self._exact_program(self.operator).bind()
+        return self.executable(*arrays)
+
+    @functools.cached_property
+    def checks(self) -> tuple[Executable, list[int]]:
+        """A program that only raises if the operator would, and which operands it reads."""
+        program, sizes = self._program(_only_checks(self.operator))
+        read = set().union(*(launch.read for launch in program.plan.launches))
+        return program.bind(sizes), [at for at, buffer in enumerate(program.plan.inputs) if buffer in read]
+
+
+class _Checks(Operator):
+    def __init__(self, operator: Operator) -> None:
+        self.name, self._operator = operator.name, operator
+
+    def infer(self, types: Sequence[TensorType], attributes: Attributes) -> tuple[TensorType, ...]:
+        return ()
+
+    def expansion(self, types: Sequence[TensorType], attributes: Attributes) -> Graph:
+        graph = Graph()
+        graph.add(self._operator, [graph.add_input(type) for type in types], attributes)
+        return graph
+
+
+_only_checks = functools.lru_cache(_MOST_ENTRIES)(_Checks)
+
+
+class ViewEntry:
+    """A view of data that has not been computed yet. It is taken once it has."""
+
+    may_raise = is_tiny = False
+    weight = 1
+
+    def __init__(
+        self,
+        operator: Operator,
+        view: Callable[..., np.ndarray],
+        base: Signature,
+        attributes: Mapping[str, Any],
+    ) -> None:
+        self.operator, self.attributes, self._view = operator, attributes, view
+        operator.infer([base.type], attributes)
+        self.results = [on_device(signature_of(view(_stand_in(base), **attributes)), base.device)]
+
+    def run(self, array: Any) -> list[Any]:
+        if type(array) is DeviceArray:
+            return [array.viewed(self._view, **self.attributes)]
+        return [self._view(array, **self.attributes)]
+
+
+def _stand_in(operand: Signature) -> np.ndarray:
+    """An array with the operand's layout. Nothing touches its pages, so they take no memory."""
+    shape: Any = operand.type.shape
+    dtype = operand.type.dtype.numpy
+    if operand.strides is None:
+        return np.empty(shape, dtype)
+    reaches = [stride * max(0, extent - 1) for stride, extent in zip(operand.strides, shape)]
+    memory = np.empty((1 + sum(map(abs, reaches))) * dtype.itemsize, np.uint8)
+    start = -sum(reach for reach in reaches if reach < 0) * dtype.itemsize
+    return np.ndarray(shape, dtype, memory, start, [stride * dtype.itemsize for stride in operand.strides])
 
 
 def remember(cache: dict[Any, Any], key: Hashable, value: Any) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from mycena.common.data import Concrete, Data, Handle, memory_owner
 from mycena.common.errors import CaptureError
+from mycena.common.queue import queue
 from mycena.ir.graph import Graph, Operator, TensorType, Value
 from mycena.ir.source import Source
 
@@ -91,7 +92,7 @@ class Tracer:
         return nullcontext()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Record:
     """One application of an operator to something that is being differentiated."""
 
@@ -111,21 +112,29 @@ class Tape:
         self.weights: dict[int, list[Data]] = {}
         """By the id of each watched parameter, all the data that it has held."""
         self._indexed = 0
+        self._waiting: list[tuple[Record, int]] = []
+        """Saved values that had no memory yet when the queue was at `_flushed`."""
+        self._flushed = queue.base
         self._saved: dict[int, list[tuple[Record, int]]] = {}
 
     def take_saved(self, owner: object) -> list[tuple[Record, int]]:
         """The saved values that lie in `owner`'s memory. Each is reported once."""
-        for record in self.records[self._indexed :]:
-            for position, data in enumerate(record.saved):
-                if isinstance(data, Concrete) and not data.type.weak:
-                    self._saved.setdefault(id(memory_owner(data.array)), []).append((record, position))
+        places = [(record, at) for record in self.records[self._indexed :] for at in range(len(record.saved))]
+        if self._flushed != queue.base:
+            places, self._waiting, self._flushed = self._waiting + places, [], queue.base
+        for record, position in places:
+            data = record.saved[position]
+            if isinstance(data, Concrete) and data.is_pending:
+                self._waiting.append((record, position))
+            elif isinstance(data, Concrete) and not data.type.weak:
+                self._saved.setdefault(id(memory_owner(data.array)), []).append((record, position))
         self._indexed = len(self.records)
         return self._saved.pop(id(owner), [])
 
     def cut(self, start: int) -> list[Record]:
         """Remove and return the records from `start` on."""
         removed, self.records[start:] = self.records[start:], []
-        self._indexed, self._saved = 0, {}
+        self._indexed, self._saved, self._waiting = 0, {}, []
         return removed
 
 

@@ -15,6 +15,7 @@ from mycena.common.devices import copied
 from mycena.common.dispatch import array_of, as_tensor, memory_of
 from mycena.common.errors import bad_call
 from mycena.common.methods import Methods
+from mycena.common.sharing import loans
 from mycena.common.trees import map_leaves
 from mycena.ir import dtypes
 from mycena.ir.dtypes import DType
@@ -81,9 +82,9 @@ def from_numpy(array: np.ndarray) -> Tensor:
     modes.refuse_in_capture(
         "from_numpy shares an array's memory, which a graph cannot do. Use Tensor(array)."
     )
-    shared = from_literal(array, None, "from_numpy").view()
+    shared = from_literal(array, None, "from_numpy")
     usable = shared.flags.aligned and not any(stride % shared.itemsize for stride in shared.strides)
-    return wrap(Concrete.of(shared) if usable else copied(shared))
+    return wrap(Concrete.of(loans.lend(shared)) if usable else copied(shared))
 
 
 def frombuffer(buffer: Any, dtype: DType, count: int = -1, offset: int = 0) -> Tensor:
@@ -186,6 +187,8 @@ class Tensor(Methods):
 
     def is_contiguous(self) -> builtins.bool:
         tracer = modes.state.mode.tracer
+        if tracer is None and isinstance(self._data, Concrete):
+            return self._data.signature.strides is None
         return tracer.is_contiguous(self) if tracer else memory_of(self, "is_contiguous").flags.c_contiguous
 
     def is_floating_point(self) -> builtins.bool:
@@ -200,6 +203,7 @@ class Tensor(Methods):
     def data_ptr(self) -> builtins.int:
         """The address of the first element."""
         memory = memory_of(self, "data_ptr")
+        loans.note(memory)
         return memory.ctypes.data if isinstance(memory, np.ndarray) else memory.address
 
     def storage_offset(self) -> builtins.int:
@@ -232,8 +236,7 @@ class Tensor(Methods):
 
     def asnumpy(self) -> np.ndarray:
         """An array that shares the tensor's memory, or a copy if that is on a GPU."""
-        # A view, so that setting the array's shape or flags leaves the tensor's alone.
-        return array_of(self, "asnumpy").view()
+        return loans.lend(array_of(self, "asnumpy"))
 
     numpy = asnumpy
 

@@ -23,6 +23,7 @@ from mycena.common.devices import copied
 from mycena.common.dispatch import Composite, Definition, escaped_error
 from mycena.common.errors import bad_call, relabelled
 from mycena.common.extras import optional
+from mycena.common.queue import queue
 from mycena.common.trees import leaves, map_leaves
 from mycena.ir.dtypes import DType, from_numpy
 from mycena.ir.extents import Polynomial
@@ -111,6 +112,7 @@ class _HostDefinition(Definition):
             device = common_device(operand.signature for operand in operands)
         except (TypeError, ValueError) as error:
             raise relabelled(error, self.operator.name) from None
+        queue.await_values(operands)
         arrays = [np.asarray(operand.array) for operand in operands]
         if device is not None:
             return [copied(x, device) for x in call(*arrays)]

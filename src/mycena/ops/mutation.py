@@ -8,8 +8,9 @@ import numpy as np
 
 from mycena.common import modes
 from mycena.common.data import Concrete, Data, Handle, memory_owner, wrap
-from mycena.common.dispatch import composite, current, memory_of, view_of
+from mycena.common.dispatch import composite, current, escaped_error, memory_of, view_of
 from mycena.common.errors import bad_call
+from mycena.common.queue import queue
 from mycena.ir.dtypes import DType, bool_
 from mycena.ir.extents import Shape
 from mycena.ops import core
@@ -39,7 +40,7 @@ def overwrite(target: Tensor, value: Any, operator: str) -> None:
     if isinstance(root._data, Concrete) and not root._data.array.flags.writeable:
         raise bad_call(ValueError, operator, "the tensor shares the memory of a read-only NumPy array.")
     if mode.tracer is None and not mode.tapes:
-        np.copyto(_writable(target, operator), memory_of(value, operator))
+        _store(target, value, operator)
         return
 
     # A watched weight stays a leaf: its gradient is that of its reads, whatever was assigned in between.
@@ -55,12 +56,16 @@ def overwrite(target: Tensor, value: Any, operator: str) -> None:
         tape.weights[id(root)].append(current(root))
 
 
-def _writable(target: Tensor, operator: str) -> Any:
-    """NumPy marks even a broadcast that repeats nothing as read-only."""
-    array = memory_of(target, operator)
-    if not array.flags.writeable:
+def _store(target: Tensor, value: Tensor, operator: str) -> None:
+    old, new = target._data, value._data
+    if not isinstance(old, Concrete) or not isinstance(new, Concrete):
+        raise escaped_error()
+    if target._view is None and queue.write(old, new, is_weight=getattr(target, "requires_grad", False)):
+        return
+    source, array = memory_of(value, operator), memory_of(target, operator)
+    if not array.flags.writeable:  # NumPy marks even a broadcast that repeats nothing as read-only.
         array.flags.writeable = True
-    return array
+    np.copyto(array, source)
 
 
 def _write_on_tapes(
@@ -79,8 +84,8 @@ def _write_on_tapes(
         saved = record.saved[position]
         if record.definition.view is None and record.definition is not core.copy:
             record.saved[position] = copies[saved] = copies.get(saved) or core.copy.apply([saved], {})[0]
-    np.copyto(_writable(target, operator), memory_of(value, operator))
-    root._data = Concrete(old.array, old.signature)
+    _store(target, value, operator)
+    root._data = old.twin()
     for tape in tracked:
         tape.tracked.add(root._data)
         tape.records.append(modes.Record(core.alias, {}, [after], [root._data], [after, root._data], None))

@@ -22,7 +22,7 @@ from mycena.passes.machine import Machine
 _NEAR = 1 / 64
 """Cycles for a byte from the core's own second-level cache."""
 _FAR = 1 / 12
-"""Cycles for a byte from the shared cache. From memory it takes about twice as many."""
+"""Cycles for a byte from the shared cache. From memory it takes two or three times as many."""
 _PARTIAL = 2.5 * _FAR
 """Cycles for a byte of a partial result, which is written and then read by another thread."""
 _UNEVEN = 0.125
@@ -38,7 +38,8 @@ _OPERATIONS_PER_BYTE = 1.5
 
 def traffic_cycles(size: float, machine: Machine) -> float:
     """To fetch a buffer that another kernel left. The larger it is, the less of it is still in any cache."""
-    return size * _FAR * (1 + min(1, size / (4 * machine.second_cache)))
+    caches = size / machine.second_cache
+    return size * _FAR * (1 + min(1, caches / 4) + min(1, caches / 128))
 
 
 def worth_recomputing(operations: int, loaded: float, itemsize: int, uses: float, broadcast: bool) -> bool:

@@ -4,7 +4,8 @@ from mycena.runtime import placement as _placement
 
 
 def synchronize() -> None:
-    """Wait for all operators called so far. On the CPU each has finished by the time its call returns."""
+    """Wait for all operators called so far. One whose results have all been dropped is never run."""
+    _placement.selection.flush()
     for device in _placement.opened.values():
         device.synchronize()
 
@@ -20,5 +21,5 @@ def set_memory(
 
 
 def launch_blocking() -> None:
-    """Make each operator finish before its call returns, as on the CPU it always does."""
+    """Make each operator finish before its call returns."""
     _placement.selection.blocking = True

@@ -81,6 +81,8 @@ class Selection:
         """Where new tensors go, if not to the host."""
         self.blocking = False
         """Whether each call waits for its work to finish."""
+        self.flush: Callable[[], None] = lambda: None
+        """Runs the operators that the front end has queued."""
         self.matmul_allow_tf32 = False
         self.conv_allow_tf32 = True
         self.caches: weakref.WeakSet[Cache] = weakref.WeakSet()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from mycena.passes.options import DEFAULT, Options
 from mycena.passes.pipeline import plan_graph
 from mycena.runtime.buffers import allocate, allocator
 from mycena.runtime.device import Cpu, default_cpu
+from mycena.runtime.engine import compiling
 from mycena.runtime.placement import Accelerator, Device
 from mycena.runtime.table import Table
 
@@ -32,6 +34,7 @@ _MOST_BYTES = 1 << 46
 class Program:
     """A graph compiled for every size that its symbols' guards allow. Without a device, for the CPU."""
 
+    @compiling()
     def __init__(
         self,
         graph: Graph,
@@ -99,6 +102,18 @@ class Executable:
         elif failure := self.entry(arena, *operands, *outputs):
             raise self._error(failure, arena)
         return outputs
+
+    def call_and_note(self, operands: Sequence[Any], notes: list[Any]) -> None:
+        """Append the outputs to `notes`, and one more item once the program has run. It must not fail.
+
+        Ctrl-C during a native call is raised on its return, before any assignment in Python could note that.
+        """
+        if self.program.accelerator:
+            notes += self(*operands), None
+            return
+        arena = self._new_arena() if self.arena_bytes else _NO_ARENA
+        notes.append([new() for new in self.allocators])
+        notes.extend(itertools.starmap(self.entry, [(arena, *operands, *notes[0])]))
 
     def _run_with_host(self, arena: np.ndarray, operands: tuple[Any, ...]) -> None:
         """Serve the driver whenever it pauses. Coming back here is also what lets Ctrl-C through."""
