@@ -13,7 +13,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from mycena.common import modes
-from mycena.common.data import Data, wrap
+from mycena.common.data import Data, Handle, wrap
 from mycena.common.devices import Transfer
 from mycena.common.dispatch import Composite, Definition, composite, current
 from mycena.common.modes import Record, Tape
@@ -24,6 +24,7 @@ from mycena.ops.core import Slab
 from mycena.ops.rows import RowTensor
 
 _WIDEST_SUM = 8
+_UNATTRIBUTED = nullcontext()
 ACCUMULATORS: dict[str, Definition] = {}
 """How to add two gradients, for the kinds of dtype that are not numbers."""
 
@@ -67,16 +68,21 @@ def backward(
             pending.setdefault(data, []).append(gradient)
     wanted = {data for group in sources for data in group}
     tracer = modes.state.mode.tracer
-    while tape.records:
-        record = tape.records.pop()
-        parts = [pending.get(data) if data in wanted else pending.pop(data, None) for data in record.outputs]
-        if any(parts):
-            needed = tuple(data in tape.tracked for data in record.inputs)
-            with tracer.attributed_to(record.source) if tracer else nullcontext():
-                gradients = _step(record, [_summed(part) if part else None for part in parts], needed)
-            for data, contribution in zip(record.inputs, gradients):
-                if contribution is not None:
-                    pending.setdefault(data, []).append(contribution)
+    records, is_tracked = tape.records, tape.tracked.__contains__
+    while records:
+        record = records.pop()
+        gradients, is_reached = [], False
+        with tracer.attributed_to(record.source) if tracer else _UNATTRIBUTED:
+            for data in record.outputs:
+                parts = pending.get(data) if data in wanted else pending.pop(data, None)
+                gradients.append(_summed(parts) if parts else None)
+                is_reached = is_reached or bool(parts)
+            if not is_reached:
+                continue
+            contributions = _step(record, gradients, tuple(map(is_tracked, record.inputs)))
+        for data, contribution in zip(record.inputs, contributions):
+            if contribution is not None:
+                pending.setdefault(data, []).append(contribution)
     groups = ([part for data in group for part in pending.get(data, ())] for group in sources)
     return [
         None
@@ -94,21 +100,27 @@ def _step(
     definition, count = record.definition, len(record.inputs)
     if isinstance(definition, Interpreted):
         return record.attributes["backward"](gradients, list(map(wrap, record.saved)), needed)
-    saved = [wrap(data) for data in (record.saved if definition.rule else record.saved[:count])]
+    saved = record.saved if definition.rule else record.saved[:count]
     if definition is rows.sparse_gather and gradients[0] is not None:
-        return [rows.gathered_gradient(gradients[0], *saved) if needed[0] else None, None]
+        return [rows.gathered_gradient(gradients[0], *map(wrap, saved)) if needed[0] else None, None]
     if (
         definition.rule
         and (definition.view or isinstance(definition, Transfer))
         and definition is not core.broadcast
     ):
         # The way back through a view is another view, which costs no kernel.
-        return [definition.rule(gradients[0], saved[1], saved[0], **record.attributes)]
-    present = tuple(gradient is not None for gradient in gradients)
-    given = [gradient for gradient in gradients if gradient is not None]
-    results = _pullback(definition, needed, present)(*saved, *given, **record.attributes)
-    remaining = iter(results if isinstance(results, tuple) else [results])
-    return [next(remaining) if need else None for need in needed]
+        return [definition.rule(gradients[0], wrap(saved[1]), wrap(saved[0]), **record.attributes)]
+    if len(gradients) == 1 and gradients[0] is not None:
+        present: tuple[bool, ...] = (True,)
+        operands = [*saved, current(gradients[0])]
+    else:
+        present = tuple([gradient is not None for gradient in gradients])
+        operands = [*saved, *(current(gradient) for gradient in gradients if gradient is not None)]
+    if modes.state.mode.tracer is not None:
+        # A saved value may be from outside the graph, which has yet to read it.
+        operands[: len(saved)] = [current(wrap(data)) for data in saved]
+    remaining = map(wrap, _pullback(definition, needed, present).apply(operands, record.attributes))
+    return [next(remaining) if need else None for need in needed] if False in needed else list(remaining)
 
 
 @functools.cache
@@ -181,6 +193,8 @@ def _accumulate(*parts: Tensor) -> Tensor:
 
 
 def _summed(parts: list[Tensor | Slab]) -> Tensor:
+    if len(parts) == 1 and isinstance(parts[0], Handle):
+        return parts[0]
     whole = [rows.densified(part) for part in parts if not isinstance(part, Slab)]
     slabs = [part for part in parts if isinstance(part, Slab)]
     joined = _joined(slabs) if len(slabs) > 1 else None

@@ -162,7 +162,8 @@ def _reference_counts(log: list[Any], pick: Callable[[Sequence[Any]], Sequence[A
     return map(sys.getrefcount, pick(log[1::2]))
 
 
-(_UNWANTED,) = _reference_counts([None, object()], _picker([0]))
+_PROBE = [None, object()]
+(_UNWANTED,) = _reference_counts(_PROBE, _picker([0]))
 """The count for a result that only the queue refers to."""
 
 

@@ -5,6 +5,7 @@ They do not promote dtypes or normalise arguments; the public functions do that.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -168,15 +169,18 @@ def _view(definition: Definition, on_array: Callable[..., np.ndarray]) -> Defini
     return definition
 
 
-def _sliced(
-    array: np.ndarray, *, starts: tuple[int, ...], steps: tuple[int, ...], shape: tuple[int, ...]
-) -> np.ndarray:
+@functools.lru_cache(maxsize=1024)
+def _subscript(starts: tuple[int, ...], steps: tuple[int, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
     ends = (start + count * step for start, step, count in zip(starts, steps, shape))
     ranges = (
         slice(start, None if end < 0 else end, step) if count else slice(0)
         for start, end, step, count in zip(starts, ends, steps, shape)
     )
-    return array[(*ranges, ...)]
+    return (*ranges, ...)
+
+
+def _sliced(array: np.ndarray, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -> np.ndarray:
+    return array[_subscript(starts, steps, shape)]
 
 
 def _inverse(order: tuple[int, ...]) -> tuple[int, ...]:
@@ -270,8 +274,9 @@ def _(g: Tensor, out: Tensor, x: Tensor, *, extents: Shape, strides: Shape, dila
 
 def narrow(x: Tensor, axis: int, start: Any, count: Any) -> Tensor:
     """A view of `count` elements from `start` along one axis."""
-    starts = tuple(start if position == axis else 0 for position in range(x.ndim))
-    return slice_(x, starts=starts, steps=(1,) * x.ndim, shape=(*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    shape = x.shape
+    starts = (0,) * axis + (start,) + (0,) * (len(shape) - axis - 1)
+    return slice_(x, starts=starts, steps=(1,) * len(shape), shape=(*shape[:axis], count, *shape[axis + 1 :]))
 
 
 @concat.gradient
