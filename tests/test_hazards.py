@@ -8,11 +8,18 @@ import os
 
 import numpy as np
 import pytest
+from queueing import WAYS, running
 from runtime.isolation import own_process
 
 import mycena as ms
 
 NAN, INF = float("nan"), float("inf")
+
+
+@pytest.fixture(params=WAYS, autouse=True)
+def _every_way_of_running_eagerly(request):
+    with running(request.param):
+        yield
 
 
 def f32(values):

@@ -10,6 +10,7 @@ import numpy as np
 from programs.arrays import FLOATS, Array, Unusable, exact, numpy_dtype
 from programs.program import REFERENCE_GLOBALS, limited_steps
 from programs.stress import stressed
+from queueing import WAYS, running
 
 import mycena as ms
 from mycena.common.errors import CaptureError
@@ -248,7 +249,8 @@ def _run_or_explain(mode, program, cases):
 
 def compare(program, cases):
     """Raises a `Difference` unless eager and compiled calls both agree with the reference."""
-    eager = _run_or_explain("eager", program, cases)
+    with running(WAYS[program.seed // 2 % len(WAYS)]):
+        eager = _run_or_explain("eager", program, cases)
     with stressed(program) as memory:
         compiled = _run_or_explain("jit", program, cases)
     if not memory.is_intact():

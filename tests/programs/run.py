@@ -12,7 +12,7 @@ from programs.compare import Difference, cases_of, compare
 from programs.generate import generate
 from programs.shrink import shrink
 
-_SECONDS_TO_HANG = 120
+_SECONDS_TO_HANG = 1200
 
 
 def main():

@@ -112,6 +112,7 @@ class Launch:
             statements += (
                 f"data = {new}({constant(Concrete)})",
                 f"data.array = {output}",
+                "data.slot = -1",
                 f"data.signature = {constant(on_device(unplaced, self.device))}",
                 f"{output} = {new}({constant(Tensor)})",
                 f"{output}._data = data",

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 
@@ -76,35 +76,20 @@ def signature_of(array: np.ndarray) -> Signature:
     return _array_signature(array.dtype, array.shape, None if array.flags.c_contiguous else array.strides)
 
 
-class _Awaited:
-    """Stands in for the array of data that has none yet."""
-
-    def __get__(self, data: Concrete, owner: type) -> Any:
-        if data.error is None:
-            selection.flush()
-        if data.error is not None:
-            raise data.error
-        assert not data.is_pending
-        return data.array
-
-
 class Concrete:
     """A NumPy array or a `DeviceArray`: aligned, in native byte order, with strides of whole elements.
 
     The array may have a write waiting in `common.queue`, so its contents are read through `array_of`.
     """
 
-    array: Any = _Awaited()
-    is_pending = False
-    """Whether an operator in the queue has yet to compute it."""
-    error: Exception | None = None
-    """Why that operator failed."""
-    slot = -1
-    """Where the queue has it, if it does."""
+    __slots__ = ("array", "signature", "slot", "error")
+    error: Exception
 
     def __init__(self, array: Any, signature: Signature) -> None:
         self.array = array
         self.signature = signature
+        self.slot = -1
+        """Where the queue has it, if it does."""
 
     @staticmethod
     def of(array: np.ndarray) -> Concrete:
@@ -135,6 +120,29 @@ class Concrete:
     def type(self) -> TensorType:
         return self.signature.type
 
+
+class Pending(Concrete):
+    """A result that an operator in the queue has yet to compute. It then becomes a plain `Concrete`.
+
+    If the operator failed, it stays pending, with the `error`.
+    """
+
+    __slots__ = ()
+
+    @property
+    def array(self) -> Any:  # type: ignore[override]
+        if not hasattr(self, "error"):
+            selection.flush()
+        if type(self) is Pending:
+            raise self.error
+        return self.array
+
+    def fill(self, array: Any) -> None:
+        _set_array(self, array)
+        self.__class__ = Concrete  # type: ignore[assignment]
+
+
+_set_array = vars(Concrete)["array"].__set__
 
 Data: TypeAlias = Concrete | Value
 
@@ -167,21 +175,21 @@ class Handle:
 
     _data: Data
     _view: View | None = None
+    _class: ClassVar[type[Any]]
+    """That of operators' results."""
 
 
-_tensor_class: type[Any] = Handle
 _new = object.__new__
 
 
 def tensor_class(cls: type[Tensor]) -> type[Tensor]:
     """Marks the class that operators' results have."""
-    global _tensor_class
-    _tensor_class = cls
+    Handle._class = cls
     return cls
 
 
 def wrap(data: Data) -> Tensor:
-    tensor = _new(_tensor_class)
+    tensor = _new(Handle._class)
     tensor._data = data
     return cast("Tensor", tensor) if TYPE_CHECKING else tensor
 

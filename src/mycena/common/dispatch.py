@@ -29,6 +29,8 @@ from mycena.common.data import (
     Concrete,
     Data,
     Handle,
+    Pending,
+    Signature,
     View,
     wrap,
 )
@@ -51,9 +53,12 @@ _PLAIN_ATTRIBUTES = frozenset(
     {"axes", "axis", "count", "dtype", "extents", "groups", "keep", "layout", "shape", "starts", "steps"}
 )
 """These hold no floats and no lists, so `==` compares them exactly enough, and quickly."""
-_new = object.__new__
-_floats: dict[int, Concrete] = {}
-_integers: dict[int, Concrete] = {}
+_new, _empty = object.__new__, np.empty
+_ABSENT = Handle()
+"""Stands for the second operand of an operator that has one."""
+_ABSENT._data = Concrete(None, Signature(WEAK_BOOL.type, None))
+_numbers: dict[int, Concrete] = {}
+"""By id: floats, which their data keeps alive, and the small integers that Python never frees."""
 
 
 class Composite(Operator):
@@ -103,7 +108,8 @@ class Definition:
         self.view: Callable[..., np.ndarray] | None = None
         """For an operator whose result shares its operand's memory: the same, on a NumPy array."""
         self._entries: dict[Hashable, Entry | ViewEntry] = {}
-        self._shortcuts: dict[Hashable, tuple[Any, ...]] = {}
+        self._shortcuts: dict[Signature, dict[Signature, tuple[Any, ...]]] = {}
+        """By the operands' signatures, what `of` needs to run a tiny kernel, or nothing for another."""
         operator.definition = self
         selection.caches.add(self)
 
@@ -128,43 +134,56 @@ class Definition:
     def __call__(self, *operands: Any, **attributes: Any) -> Any:
         if entered or self.view is not None:
             return self._call_in_mode(operands, attributes)
-        count = len(operands)
-        if 0 < count < 3 and not attributes:
-            # Arithmetic on small tensors is all overhead, so here is the whole path with no further call.
-            x, y = operands[0], operands[-1]
-            first: Any = x._data if isinstance(x, Handle) else _floats.get(id(x)) or self._constant(x)
-            second: Any = y._data if isinstance(y, Handle) else _floats.get(id(y)) or self._constant(y)
-            try:
-                key = first.signature, second.signature, count
-            except AttributeError:
-                raise escaped_error() from None
-            shortcut = self._shortcuts.get(key)
-            if shortcut and not (first.is_pending or second.is_pending or queue.written):
-                kernel, allocate, signature, kind, _ = shortcut
-                data, tensor = _new(Concrete), _new(kind)
-                data.array, data.signature, tensor._data = allocate(), signature, data
-                if count == 2:
-                    kernel(0.0, first.array, second.array, data.array)
-                else:
-                    kernel(0.0, first.array, data.array)
-                return tensor
-            results = self._run((first, second)[:count], attributes)
-            if shortcut is None:
-                self._learn_shortcut(key)
-        else:
-            results = self._run(
-                [each._data if isinstance(each, Handle) else self._constant(each) for each in operands],
-                attributes,
-            )
+        data = [each._data if isinstance(each, Handle) else self._constant(each) for each in operands]
+        results = self._run(data, attributes)
         return wrap(results[0]) if len(results) == 1 else tuple(map(wrap, results))
 
-    def _learn_shortcut(self, key: tuple[Any, Any, int]) -> None:
-        entry, shortcut = self._entries.get(key[: key[2]]), ()
-        if type(entry) is Entry and entry.is_tiny and len(entry.results) == 1:
-            executable, kind = entry.executable, type(wrap(Concrete(0.0, WEAK_FLOAT)))
-            if not executable.arena_bytes:  # Then nothing can fail.
-                shortcut = executable.entry, executable.allocators[0], entry.results[0], kind, executable  # type: ignore[assignment]
-        remember(self._shortcuts, key, shortcut)
+    def of(self, x: Any, y: Any = _ABSENT) -> Any:
+        """`self(x)` or `self(x, y)`. Arithmetic on small tensors is all overhead, and this has the least."""
+        shortcut = None
+        if not entered and not queue.written:
+            first: Any = x._data if isinstance(x, Handle) else _numbers.get(id(x))
+            second: Any = y._data if isinstance(y, Handle) else _numbers.get(id(y))
+            if type(first) is Concrete and type(second) is Concrete:
+                shortcuts = self._shortcuts.get(first.signature)
+                shortcut = shortcuts.get(second.signature) if shortcuts else None
+                if shortcut is None:
+                    return self._learn_shortcut(x, y, first.signature, second.signature)
+        if not shortcut:
+            return self(x) if y is _ABSENT else self(x, y)
+        kernel, shape, dtype, signature, _ = shortcut
+        data, tensor = _new(Concrete), _new(Handle._class)
+        data.array = result = _empty(shape, dtype)
+        data.signature, data.slot, tensor._data = signature, -1, data
+        if y is _ABSENT:
+            kernel(0.0, first.array, result)
+        else:
+            kernel(0.0, first.array, second.array, result)
+        return tensor
+
+    def _learn_shortcut(self, x: Any, y: Any, first: Signature, second: Signature) -> Any:
+        result = self(x) if y is _ABSENT else self(x, y)
+        entry = self._entries.get((first,) if y is _ABSENT else (first, second))
+        shortcut: tuple[Any, ...] = ()
+        # Without an arena nothing can fail.
+        if (
+            type(entry) is Entry
+            and entry.is_tiny
+            and not entry.executable.arena_bytes
+            and len(entry.results) == 1
+        ):
+            signature, executable = entry.results[0], entry.executable
+            shortcut = (
+                executable.entry,
+                signature.type.shape,
+                signature.type.dtype.numpy,
+                signature,
+                executable,
+            )
+        if first not in self._shortcuts:
+            remember(self._shortcuts, first, {})
+        remember(self._shortcuts.get(first, {}), second, shortcut)
+        return result
 
     def _run(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Concrete]:
         try:
@@ -187,15 +206,14 @@ class Definition:
         return queue.submit(entry, operands)
 
     def _constant(self, operand: Any) -> Concrete:
-        # A number that recurs is one input of a queued sequence. Floats go by identity, for -0.0 and NaN.
+        # A number that recurs is one input of a queued sequence.
         kind = type(operand)
-        if kind is not float and kind is not int:
+        if kind is not float and (kind is not int or not -5 <= operand <= 256):
             return self._new_constant(operand)
-        known, key = (_floats, id(operand)) if kind is float else (_integers, operand)
-        data = known.get(key)
+        data = _numbers.get(id(operand))
         if data is None:
             data = Concrete(operand, WEAK_FLOAT) if kind is float else self._new_constant(operand)
-            remember(known, key, data)
+            remember(_numbers, id(operand), data)
         return data
 
     def _new_constant(self, operand: Any) -> Concrete:
@@ -261,7 +279,7 @@ class Definition:
         try:
             if mode.tracer is not None:
                 outputs = mode.tracer.add(self.operator, inputs, attributes)  # type: ignore[arg-type]
-            elif self.view is None or getattr(inputs[0], "is_pending", False):
+            elif self.view is None or type(inputs[0]) is Pending:
                 outputs = self._run(inputs, attributes)
             elif isinstance(inputs[0], Concrete):
                 self.operator.infer([inputs[0].type], attributes)
@@ -283,7 +301,7 @@ class Definition:
         for tape in mode.tapes:
             if tape.tracked.isdisjoint(inputs):
                 continue
-            if len(outputs) == 1 and type(outputs[0]) is Concrete and outputs[0].signature.has_gradient:
+            if len(outputs) == 1 and isinstance(outputs[0], Concrete) and outputs[0].signature.has_gradient:
                 tape.tracked.add(outputs[0])
                 tape.records.append(Record(self, attributes, inputs, outputs, [*inputs, *outputs], None))
                 continue

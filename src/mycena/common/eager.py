@@ -32,6 +32,7 @@ _CALL_CYCLES = 3e4
 """What a call counts for at least. A small generic kernel wastes little, but it does waste it every time."""
 _LEAST_CALLS = 8
 """Enough that a repeated sequence is usually fused before its operators are specialised in vain."""
+_DIVISION_SLOWDOWN = 32
 _CYCLES_PER_WEIGHT = 250_000
 _TINY = 2000
 """Cycles below which running an operator costs less than queueing it."""
@@ -64,7 +65,8 @@ class Entry:
         """Whether only running it tells if it raises."""
         self.may_raise = self.is_opaque or bool(program.plan.checks)
         self.is_tiny = self.cycles < _TINY and not self.device
-        self._patience = _LEAST_CALLS + int(_COMPILE_CYCLES / max(self.cycles, _CALL_CYCLES)) if sizes else -1
+        waste = max(self.cycles * (_DIVISION_SLOWDOWN if sizes and _divides(program) else 1), _CALL_CYCLES)
+        self._patience = _LEAST_CALLS + int(_COMPILE_CYCLES / waste) if sizes else -1
         """How many calls remain until specialising. Negative when that is done."""
 
     def _program(self, operator: Operator) -> tuple[Program, list[int]]:
@@ -93,6 +95,13 @@ class Entry:
         program, sizes = self._program(_only_checks(self.operator))
         read = set().union(*(launch.read for launch in program.plan.launches))
         return program.bind(sizes), [at for at, buffer in enumerate(program.plan.inputs) if buffer in read]
+
+
+def _divides(program: Program) -> bool:
+    """Whether an index is divided by a symbolic extent, which also keeps its loop from being vectorised."""
+    routines = (call.routine for launch in program.plan.launches for call in launch.calls)
+    parts = (part for routine in routines for part in routine.instructions)
+    return any(part.operation in ("quotient", "modulus") and type(part.detail) is not int for part in parts)
 
 
 class _Checks(Operator):
@@ -170,12 +179,14 @@ def _generic_program(
     operator: Operator, signatures: Sequence[Signature], attributes: Mapping[str, Any], device: Device | None
 ) -> tuple[Program, list[int]]:
     # Equal sizes share a symbol. Zero and one change what code is needed, and so stay as they are.
+    # A window's extents do too, since its taps are unrolled.
+    fixed = 7 if "layout" in attributes else 1
     numbers: dict[int, int] = {}
 
     def pattern(size: Any) -> Any:
         if isinstance(size, tuple):
             return tuple(map(pattern, size))
-        if size is None or size <= 1:
+        if size is None or size <= fixed:
             return size
         return "size", numbers.setdefault(size, len(numbers)), size < 8, size < 64
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from mycena.common.data import Concrete, Data, Handle, memory_owner
+from mycena.common.data import Concrete, Data, Handle, Pending, memory_owner
 from mycena.common.errors import CaptureError
 from mycena.common.queue import queue
 from mycena.ir.graph import Graph, Operator, TensorType, Value
@@ -124,7 +124,7 @@ class Tape:
             places, self._waiting, self._flushed = self._waiting + places, [], queue.base
         for record, position in places:
             data = record.saved[position]
-            if isinstance(data, Concrete) and data.is_pending:
+            if type(data) is Pending:
                 self._waiting.append((record, position))
             elif isinstance(data, Concrete) and not data.type.weak:
                 self._saved.setdefault(id(memory_owner(data.array)), []).append((record, position))

@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from threading import get_ident
 from typing import Any
 
-from mycena.common.data import WEAK_FLOAT, Concrete, Signature, memory_owner
+from mycena.common.data import WEAK_FLOAT, Concrete, Pending, Signature, memory_owner
 from mycena.common.eager import Entry, ViewEntry
 from mycena.common.sequences import WRITE, Batch
 from mycena.common.sharing import loans
@@ -55,7 +55,7 @@ class Queue:
     def submit(self, entry: Entry | ViewEntry, operands: Sequence[Concrete]) -> list[Concrete]:
         if entry.is_tiny and not self.written:
             for data in operands:
-                if data.is_pending:
+                if type(data) is Pending:
                     break
             else:
                 return list(map(Concrete, entry.run(*[data.array for data in operands]), entry.results))
@@ -75,14 +75,14 @@ class Queue:
                 step.append(position)
             self.load += entry.weight
             if len(entry.results) == 1:
-                data = _new(Concrete)
-                data.signature, data.slot, data.is_pending = entry.results[0], base + (len(log) >> 1), True
+                data = _new(Pending)
+                data.signature, data.slot = entry.results[0], base + (len(log) >> 1)
                 log += tuple(step), data
                 return [data]
             slot, results, added = base + (len(log) >> 1), [], []
             for signature in entry.results:
-                data = _new(Concrete)
-                data.signature, data.slot, data.is_pending = signature, slot, True
+                data = _new(Pending)
+                data.signature, data.slot = signature, slot
                 results.append(data)
                 added += None, data
                 slot += 1
@@ -96,7 +96,7 @@ class Queue:
 
     def _check(self, entry: Any, operands: Sequence[Concrete]) -> bool:
         """Raise now if the operator will, and otherwise say whether it may wait."""
-        if entry.is_opaque or not any(data.is_pending for data in operands):
+        if entry.is_opaque or not any(type(data) is Pending for data in operands):
             return False
         checks, needed = entry.checks
         self.await_values([operands[position] for position in needed])
@@ -109,8 +109,6 @@ class Queue:
 
     def _admit(self, data: Concrete) -> int:
         """Make an input of data that no step has used yet. Gives its position, or why it cannot have one."""
-        if data.error:
-            raise data.error
         if self.unfinished or (self._admitted > _MOST_HELD and self._holds_too_much()):
             return _CONFLICT
         array, original = data.array, data
@@ -153,10 +151,15 @@ class Queue:
 
         The next use of a weight flushes the queue, which so holds one training step at a time.
         """
-        if target.is_pending or target.signature.strides or selection.blocking or get_ident() != self.thread:
+        if (
+            type(target) is Pending
+            or target.signature.strides
+            or selection.blocking
+            or get_ident() != self.thread
+        ):
             return False
         owner = id(memory_owner(target.array))
-        if not (source.is_pending or owner in self._owners) or loans.is_shared(owner):
+        if not (type(source) is Pending or owner in self._owners) or loans.is_shared(owner):
             return False
         with compile_lock:
             positions = [data.slot - self.base for data in (target, source)]
@@ -174,19 +177,19 @@ class Queue:
     def await_values(self, operands: Sequence[Concrete]) -> None:
         """Flush if any of the operands has yet to be computed or written."""
         for data in operands:
-            if data.is_pending or self.written:
+            if type(data) is Pending or self.written:
                 self._await(data, self.written)
 
     def await_memory(self, data: Concrete) -> None:
         """Flush if anything waits to read or write the memory of `data`."""
-        if data.is_pending or self._owners:
+        if type(data) is Pending or self._owners:
             self._await(data, self._owners)
 
     def _await(self, data: Concrete, owners: Any) -> None:
-        if data.is_pending or id(memory_owner(data.array)) in owners:
+        if type(data) is Pending or id(memory_owner(data.array)) in owners:
             with compile_lock:
                 # The main thread may have flushed meanwhile.
-                if data.is_pending or id(memory_owner(data.array)) in owners:
+                if type(data) is Pending or id(memory_owner(data.array)) in owners:
                     self.flush()
 
     def flush(self) -> None:

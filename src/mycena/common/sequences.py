@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from mycena.common.data import Concrete, Signature
+from mycena.common.data import Concrete, Pending, Signature
 from mycena.common.eager import Entry, ViewEntry
 from mycena.ir.graph import Graph, Value
 from mycena.runtime.program import Executable, Program
@@ -201,8 +201,8 @@ class Batch:
             data = self.data[position]
             if position in self.errors:
                 data.error = self.errors[position]
-            else:
-                data.array, data.is_pending = values[position], False
+            elif type(data) is Pending:
+                data.fill(values[position])
 
     def _run_fused(self, fused: _Fused) -> dict[int, Any] | None:
         if len(self.done) < 2:

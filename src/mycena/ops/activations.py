@@ -214,7 +214,7 @@ _sigmoid = lifted("sigmoid", core.sigmoid, floating)
 
 def sigmoid(input: Tensor) -> Tensor:
     """`1 / (1 + exp(-input))`."""
-    return _sigmoid(input)
+    return _sigmoid.of(input)
 
 
 def _softplus_excess(x: Tensor) -> Tensor:

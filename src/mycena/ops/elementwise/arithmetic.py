@@ -37,11 +37,11 @@ _remainder, _fmod = lifted("remainder", core.remainder), lifted("fmod", core.fmo
 
 
 def add(input: Any, other: Any) -> Tensor:
-    return _add(input, other)
+    return _add.of(input, other)
 
 
 def sub(input: Any, other: Any) -> Tensor:
-    return _sub(input, other)
+    return _sub.of(input, other)
 
 
 @composite
@@ -52,22 +52,22 @@ def _add_scaled(x: Tensor, y: Tensor, alpha: Tensor) -> Tensor:
 
 def add_method(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`."""
-    return _add(input, other) if type(alpha) is int and alpha == 1 else _add_scaled(input, other, alpha)
+    return _add.of(input, other) if type(alpha) is int and alpha == 1 else _add_scaled(input, other, alpha)
 
 
 def subtract(input: Any, other: Any, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`."""
-    return _sub(input, other) if type(alpha) is int and alpha == 1 else _add_scaled(input, other, -alpha)
+    return _sub.of(input, other) if type(alpha) is int and alpha == 1 else _add_scaled(input, other, -alpha)
 
 
 def mul(input: Any, other: Any) -> Tensor:
-    return _mul(input, other)
+    return _mul.of(input, other)
 
 
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     """True division, unless `rounding_mode` is "floor" or "trunc". Those keep integers as integers."""
     if rounding_mode is None:
-        return _div(input, other)
+        return _div.of(input, other)
     if rounding_mode not in ("floor", "trunc"):
         message = f"'rounding_mode' must be None, 'floor' or 'trunc', but got {rounding_mode!r}."
         raise bad_call(ValueError, "div", message)
@@ -128,7 +128,7 @@ def truncate_mod(x: Any, y: Any) -> Tensor:
 
 
 def neg(input: Tensor) -> Tensor:
-    return _neg(input)
+    return _neg.of(input)
 
 
 def positive(input: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ def positive(input: Tensor) -> Tensor:
 
 def abs(input: Tensor) -> Tensor:
     """The absolute value, which for a complex number is real."""
-    return core.modulus(input) if _is_complex(input) else _abs(input)
+    return core.modulus(input) if _is_complex(input) else _abs.of(input)
 
 
 def _is_complex(x: Any) -> bool:

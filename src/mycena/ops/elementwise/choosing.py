@@ -28,12 +28,12 @@ _where = lifted("where", core.select, lambda condition, x, y: [condition, *promo
 
 def maximum(input: Any, other: Any) -> Tensor:
     """The greater of each pair, or NaN if either is. A tie shares the gradient evenly."""
-    return _maximum(input, other)
+    return _maximum.of(input, other)
 
 
 def minimum(input: Any, other: Any) -> Tensor:
     """The lesser of each pair, or NaN if either is. A tie shares the gradient evenly."""
-    return _minimum(input, other)
+    return _minimum.of(input, other)
 
 
 @composite

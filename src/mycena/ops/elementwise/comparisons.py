@@ -35,31 +35,31 @@ _less, _less_equal = (
 
 
 def equal(input: Any, other: Any) -> Tensor:
-    return _equal(input, other)
+    return _equal.of(input, other)
 
 
 def not_equal(input: Any, other: Any) -> Tensor:
-    return _not_equal(input, other)
+    return _not_equal.of(input, other)
 
 
 def less(input: Any, other: Any) -> Tensor:
-    return _less(input, other)
+    return _less.of(input, other)
 
 
 def less_equal(input: Any, other: Any) -> Tensor:
-    return _less_equal(input, other)
+    return _less_equal.of(input, other)
 
 
 def greater(input: Any, other: Any) -> Tensor:
-    return _less(other, input)
+    return _less.of(other, input)
 
 
 def greater_equal(input: Any, other: Any) -> Tensor:
-    return _less_equal(other, input)
+    return _less_equal.of(other, input)
 
 
 def isnan(input: Tensor) -> Tensor:
-    return _not_equal(input, input)
+    return _not_equal.of(input, input)
 
 
 @flat

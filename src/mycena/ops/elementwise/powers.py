@@ -104,7 +104,7 @@ _square.gradient(lambda g, out, x: g * (x + x))
 
 
 def square(input: Tensor) -> Tensor:
-    return _square(input)
+    return _square.of(input)
 
 
 def sqrt(x: Tensor) -> Tensor:
@@ -155,7 +155,7 @@ _erf, _erfc = lifted("erf", core.erf, floating), lifted("erfc", core.erfc, float
 
 
 def exp(input: Tensor) -> Tensor:
-    return _exp(input)
+    return _exp.of(input)
 
 
 def expm1(input: Tensor) -> Tensor:
@@ -173,7 +173,7 @@ def exp2(input: Tensor) -> Tensor:
 
 
 def log(input: Tensor) -> Tensor:
-    return _log(input)
+    return _log.of(input)
 
 
 def log1p(input: Tensor) -> Tensor:

@@ -33,11 +33,11 @@ _atan2 = lifted("atan2", core.atan2, floating)
 
 
 def sin(input: Tensor) -> Tensor:
-    return _sin(input)
+    return _sin.of(input)
 
 
 def cos(input: Tensor) -> Tensor:
-    return _cos(input)
+    return _cos.of(input)
 
 
 def tan(input: Tensor) -> Tensor:
@@ -126,7 +126,7 @@ def cosh(input: Tensor) -> Tensor:
 
 
 def tanh(input: Tensor) -> Tensor:
-    return _tanh(input)
+    return _tanh.of(input)
 
 
 def _log_of_hyperbola(x: Tensor, excess: Tensor) -> Tensor:
