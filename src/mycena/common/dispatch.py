@@ -32,6 +32,7 @@ from mycena.common.data import (
     Pending,
     Signature,
     View,
+    creation_listeners,
     wrap,
 )
 from mycena.common.eager import Entry, ViewEntry, remember
@@ -110,6 +111,7 @@ class Definition:
         self._entries: dict[Hashable, Entry | ViewEntry] = {}
         self._shortcuts: dict[Signature, dict[Signature, tuple[Any, ...]]] = {}
         """By the operands' signatures, what `of` needs to run a tiny kernel, or nothing for another."""
+        self._viewed: dict[Hashable, Signature] = {}
         operator.definition = self
         selection.caches.add(self)
 
@@ -282,11 +284,7 @@ class Definition:
             elif self.view is None or type(inputs[0]) is Pending:
                 outputs = self._run(inputs, attributes)
             elif isinstance(inputs[0], Concrete):
-                self.operator.infer([inputs[0].type], attributes)
-                if inputs[0].signature.device is None:
-                    outputs = [Concrete.of(self.view(np.asarray(inputs[0].array), **attributes))]
-                else:
-                    outputs = [inputs[0].placed_view(self.view, attributes)]
+                outputs = [self._view_of(inputs[0], self.view, attributes)]
             else:
                 raise escaped_error()
         except (TypeError, ValueError) as error:
@@ -294,6 +292,21 @@ class Definition:
         if mode.tapes and self.differentiable:
             self._record(mode, inputs, outputs, attributes)
         return outputs
+
+    def _view_of(
+        self, base: Concrete, view: Callable[..., np.ndarray], attributes: Mapping[str, Any]
+    ) -> Concrete:
+        key = base.signature, *attributes.items()
+        signature = self._viewed.get(key)
+        if signature is not None and not creation_listeners:
+            return Concrete(view(base.array, **attributes), signature)
+        self.operator.infer([base.type], attributes)
+        if base.signature.device is not None:
+            return base.placed_view(view, attributes)
+        result = Concrete.of(view(np.asarray(base.array), **attributes))
+        if not base.type.weak:
+            remember(self._viewed, key, result.signature)
+        return result
 
     def _record(
         self, mode: modes.Mode, inputs: Sequence[Data], outputs: Sequence[Data], attributes: Mapping[str, Any]

@@ -86,6 +86,8 @@ def _is_worth_storing(value: Value, reads: Reads, stored: set[Value], options: O
     operator, size = _mapping(value), _size(value)
     if operator is None or not operator.cost or not size or not reads:
         return False
+    if operator is elementwise.cast and value.node and value.node.inputs[0].type.weak:
+        return False  # A Python number is converted once for each tile.
     uses = sum(reads.values()) / size
     if len(reads) == 1 and uses <= 1.5:
         return False
