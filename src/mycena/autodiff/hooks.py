@@ -104,9 +104,7 @@ def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Ho
     # The transforms call the hooks of their own sources. For a computed tensor, a step is slipped in after
     # whatever computed it, so that uses before this call count too.
     attributes = attributes_for("register_hook", 1, functools.partial(_through, handle))
-    unhooked: Data = (
-        Concrete(data.array, data.signature) if isinstance(data, Concrete) else _slip_in(data, attributes)
-    )
+    unhooked: Data = data.twin() if isinstance(data, Concrete) else _slip_in(data, attributes)
     handle.beneath[data] = unhooked
     for tape in mode.tapes:
         for position in reversed(range(len(tape.records))):

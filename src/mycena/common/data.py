@@ -130,7 +130,7 @@ class Pending(Concrete):
     __slots__ = ()
 
     @property
-    def array(self) -> Any:  # type: ignore[override]
+    def array(self) -> Any:
         if not hasattr(self, "error"):
             selection.flush()
         if type(self) is Pending:

@@ -79,13 +79,11 @@ class Queue:
                 data.signature, data.slot = entry.results[0], base + (len(log) >> 1)
                 log += tuple(step), data
                 return [data]
-            slot, results, added = base + (len(log) >> 1), [], []
-            for signature in entry.results:
-                data = _new(Pending)
+            results: list[Concrete] = [_new(Pending) for _ in entry.results]
+            added: list[Any] = []
+            for slot, (data, signature) in enumerate(zip(results, entry.results), base + (len(log) >> 1)):
                 data.signature, data.slot = signature, slot
-                results.append(data)
                 added += None, data
-                slot += 1
             added[0] = tuple(step)
             log += added
             return results

@@ -194,7 +194,7 @@ class Batch:
         schedule = self.schedule
         if schedule.can_fuse and self.values is None and memory.has_earned_fusion(schedule):
             memory.fuse(schedule)
-        values = self._run_fused(schedule.fused) if schedule.fused and self.values is None else None
+        values: Any = self._run_fused(schedule.fused) if schedule.fused and self.values is None else None
         if values is None:
             values = self._run_steps()
         for position in schedule.wanted:

@@ -78,7 +78,8 @@ class _Program:
         if not any(buffer in nest.footprints and nest.writes[0].buffer is not buffer for _, nest in nests):
             return None  # Its own kernel would be left computing it for nothing.
         recipe: list[tuple[int, Nest]] = []
-        wanted, kept = {buffer}, set()
+        wanted = {buffer}
+        kept: set[Buffer] = set()
         for at, nest in sorted(nests, key=lambda pair: -pair[0]):
             target = nest.writes[0].buffer
             if any(target is access.buffer for _, later in recipe for access in later.writes):
