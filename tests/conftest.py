@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -8,6 +9,9 @@ from mycena.ir.verifier import verify
 from mycena.passes import pipeline
 
 pipeline.observers.append(lambda name, graph: verify(graph))
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests that send one would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Set on import, since some tests compile while they are collected. Child processes inherit it.
 _cache_home = tempfile.TemporaryDirectory(prefix="mycena-tests-", ignore_cleanup_errors=True)
