@@ -200,10 +200,13 @@ class Definition:
             key = (*signatures, attributes_key(attributes))
         entry = self._entries.get(key)
         if entry is None:
-            if self.view is None:
-                entry = Entry(self.operator, signatures, attributes)
-            else:
-                entry = ViewEntry(self.operator, self.view, signatures[0], attributes)
+            try:
+                if self.view is None:
+                    entry = Entry(self.operator, signatures, attributes)
+                else:
+                    entry = ViewEntry(self.operator, self.view, signatures[0], attributes)
+            except (TypeError, ValueError, IndexError) as error:
+                raise relabelled(error, self.operator.name) from None
             remember(self._entries, key, entry)
         return queue.submit(entry, operands)
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from mycena.common.data import Signature, common_device, on_device, signature, signature_of
-from mycena.common.errors import relabelled
 from mycena.ir.extents import Extent, Symbols
 from mycena.ir.graph import Attributes, Graph, Operator, TensorType, attributes_key
 from mycena.loops.steps import HostCall, Invoke
@@ -47,10 +46,7 @@ class Entry:
         self, operator: Operator, signatures: Sequence[Signature], attributes: Mapping[str, Any]
     ) -> None:
         self.operator, self.attributes, self._signatures = operator, attributes, signatures
-        try:
-            self.device = common_device(signatures)
-        except ValueError as error:
-            raise relabelled(error, operator.name) from None
+        self.device = common_device(signatures)
         program, sizes = self._program(operator)
         self.executable = program.bind(sizes)
         self.results = [
@@ -77,11 +73,8 @@ class Entry:
         return self._exact_program(operator), []
 
     def _exact_program(self, operator: Operator) -> Program:
-        try:
-            operands = [(operand.type, operand.strides) for operand in self._signatures]
-            return _compile(operator, operands, self.attributes, None, self.device)
-        except Exception as error:
-            raise relabelled(error, operator.name) from None
+        operands = [(operand.type, operand.strides) for operand in self._signatures]
+        return _compile(operator, operands, self.attributes, None, self.device)
 
     def run(self, *arrays: Any) -> list[np.ndarray]:
         self._patience -= 1

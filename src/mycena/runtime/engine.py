@@ -50,7 +50,9 @@ class Engine:
         self.target = target
         description = target.triple, target.processor, target.flags
         self._emitter = Emitter(*description)
-        self._linker = llvm.create_lljit_compiler(target_machine(*description), suppress_errors=True)
+        # JITLink maps an object in one piece. The older linker can put constants out of the code's reach.
+        machine = target_machine(*description)
+        self._linker = llvm.create_lljit_compiler(machine, use_jit_link=True, suppress_errors=True)
         self._numbers = itertools.count()
 
     def assembly(self, text: str) -> str:
