@@ -243,3 +243,14 @@ def test_a_member_is_replaced_through_the_private_mappings(mode):
     assert run(x).item() == -2
     net[0]._params["weight"] = ms.Parameter([[3.0]], "own")
     assert (run(x).item(), list(net.parameters_dict())) == (-3, ["own"])
+
+
+def test_appended_cells_are_named_as_in_mindspores_checkpoints():
+    def names(*before):
+        cells = nn.CellList()
+        for _ in range(2):
+            cells.append(nn.SequentialCell(*before, nn.Dense(1, 1, has_bias=False)))
+        return list(cells.parameters_dict())
+
+    assert names(nn.ReLU()) == ["0.1.weight", "1.1.weight"]
+    assert names() == ["0.0.weight", "0.1.0.weight"]

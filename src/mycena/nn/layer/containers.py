@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
@@ -56,6 +57,16 @@ class _Container(Cell):
 
 
 class _Sequence(_Container):
+    def _prefix(self) -> str:
+        """What precedes the last mention of its member's key in the first parameter's name.
+
+        That is more than the path if a member has a part with the same key, but checkpoints have these names.
+        """
+        for path, parameter in self.parameters_and_names():
+            found = re.match(rf"(.*\.|){re.escape(path.partition('.')[0])}\.", parameter.name)
+            return found[1] if found else super()._prefix()
+        return ""
+
     def __iter__(self) -> Iterator[Cell]:
         return iter([getattr(self, key) for key in self._keys])
 
