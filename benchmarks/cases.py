@@ -131,4 +131,18 @@ NETWORKS = {
     "infer-bert-layer": inference(models.bert_layer, 128, 768),
     "infer-mlp": inference(models.perceptron, 1, 784),
 }
-CASES = FUNCTIONS | NETWORKS
+# Sizes that fill a GPU.
+LARGE = {
+    "large-mlp": training(models.perceptron, ADAM, lambda: normal((32768, 784), 0), 10, 32768),
+    "large-residual": training(
+        models.residual_stack, MOMENTUM, lambda: normal((1024, 3, 32, 32), 0), 10, 1024
+    ),
+    "large-depthwise": training(
+        models.depthwise_network, MOMENTUM, lambda: normal((512, 3, 64, 64), 0), 10, 512
+    ),
+    "large-transformer": training(
+        models.transformer, ADAM, lambda: classes(1000, (512, 96), 0), 1000, 512 * 96
+    ),
+    "large-bert-layer": training(models.bert_layer, ADAM, lambda: normal((128 * 128, 768), 0), 9, 128 * 128),
+}
+CASES = FUNCTIONS | NETWORKS | LARGE

@@ -15,6 +15,7 @@ CHECKED_CALLS = 3
 """The results of the first calls are reported. In training the later ones depend on the updates."""
 _CHECKED_ELEMENTS = 509
 _FEWEST_LAPS = 5
+_QUEUED_CALLS = 10
 
 
 class Column(NamedTuple):
@@ -35,10 +36,19 @@ COLUMNS = {
 }
 
 
-def measure(column, case, seconds):
+def measure(column, case, seconds, device):
     layer = importlib.import_module(f"frameworks.{column.layer}")
     framework = layer.Framework(column.package, column.compile)
+    wait = framework.use_gpu() if device == "gpu" else None
     work = case(framework)
+
+    def queued_lap():
+        """A GPU's results stay on it, and its calls overlap as they do in a training loop."""
+        start = time.perf_counter()
+        for _ in range(_QUEUED_CALLS):
+            work()
+        wait()
+        return ((time.perf_counter() - start) / _QUEUED_CALLS,)
 
     def lap():
         start = time.perf_counter()
@@ -51,11 +61,11 @@ def measure(column, case, seconds):
     del results
     laps, deadline = [], time.perf_counter() + seconds
     while len(laps) < _FEWEST_LAPS or time.perf_counter() < deadline:
-        laps.append(lap()[0])
+        laps.append((queued_lap if wait else lap)()[0])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return {"first": first[0], "median": statistics.median(laps), "peak": peak, "values": values}
 
 
 if __name__ == "__main__":
-    column_name, case_name, duration = sys.argv[1:]
-    print(json.dumps(measure(COLUMNS[column_name], CASES[case_name], float(duration))))
+    column_name, case_name, duration, device_name = sys.argv[1:]
+    print(json.dumps(measure(COLUMNS[column_name], CASES[case_name], float(duration), device_name)))

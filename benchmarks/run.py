@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from cases import CASES, NETWORKS
+from cases import CASES, FUNCTIONS, LARGE
 from measure import COLUMNS
 
 OURS = [name for name, column in COLUMNS.items() if column.package == "mycena"]
@@ -55,6 +55,12 @@ def parse_arguments():
     parser.add_argument(
         "--compile", action="store_true", help="add torch-compile, which needs a C++ compiler"
     )
+    parser.add_argument(
+        "--device",
+        choices=("cpu", "gpu"),
+        default="cpu",
+        help="with gpu, the peers are torch and torch-compile, and the default cases are the large ones",
+    )
     parser.add_argument("--seconds", type=float, default=1.5, help="time spent on each cell (default: 1.5)")
     parser.add_argument("--timeout", type=float, default=600, help="seconds before a cell is given up")
     arguments = parser.parse_args()
@@ -62,7 +68,9 @@ def parse_arguments():
     for start in arguments.cases:
         if not any(name.startswith(start) for name in CASES):
             parser.error(f"no case starts with '{start}'; the cases are {', '.join(CASES)}")
-    arguments.cases = [name for name in CASES if name.startswith(tuple(arguments.cases) or "")]
+    on_gpu = arguments.device == "gpu"
+    usual_cases = [name for name in CASES if (name in LARGE) == on_gpu]
+    arguments.cases = [name for name in CASES if name.startswith(tuple(arguments.cases))] or usual_cases
     try:
         arguments.installed = find_packages([sys.executable, *arguments.python])
     except (OSError, subprocess.CalledProcessError) as error:
@@ -70,6 +78,12 @@ def parse_arguments():
     usual = [
         name for name in PEERS if name != "torch-compile" and COLUMNS[name].package in arguments.installed
     ]
+    if on_gpu:
+        usual = [
+            name for name in PEERS if COLUMNS[name].package == "torch" and "torch" in arguments.installed
+        ]
+        if any(COLUMNS[name].package != "torch" for name in arguments.peers or ()):
+            parser.error("on a GPU the peers are torch and torch-compile")
     wanted = OURS + (usual if arguments.peers is None else arguments.peers)
     wanted += ["torch-compile"] if arguments.compile else []
     arguments.columns = [name for name in COLUMNS if name in wanted]
@@ -93,7 +107,7 @@ def find_packages(interpreters):
 def run_cell(column, case, arguments):
     """The figures from `measure.py`, or None after saying what went wrong."""
     interpreter = arguments.installed[COLUMNS[column].package][0]
-    command = [interpreter, str(_MEASURE), column, case, str(arguments.seconds)]
+    command = [interpreter, str(_MEASURE), column, case, str(arguments.seconds), arguments.device]
     try:
         # MindSpore leaves files in the working directory.
         with tempfile.TemporaryDirectory() as folder:
@@ -158,7 +172,7 @@ def main():
     print_row(["---", *["---:"] * (len(columns) + len(OURS)), "---"])
     status, gains = 0, []
     for case in arguments.cases:
-        able = [name for name in columns if name != "numpy" or case not in NETWORKS]
+        able = [name for name in columns if name != "numpy" or case in FUNCTIONS]
         cells = {name: run_cell(name, case, arguments) for name in able}
         entries, sound = table_row(case, columns, cells)
         gains.append(speedups(cells))

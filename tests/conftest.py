@@ -3,6 +3,7 @@ import signal
 import tempfile
 
 import pytest
+from gpu.suite import WholeSuite
 
 import mycena as ms
 from mycena.ir.verifier import verify
@@ -17,6 +18,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 _cache_home = tempfile.TemporaryDirectory(prefix="mycena-tests-", ignore_cleanup_errors=True)
 os.environ["XDG_CACHE_HOME"] = _cache_home.name
 os.environ.pop("MS_COMPILER_CACHE_PATH", None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", choices=("emulated", "real"), help="run every test with a GPU selected")
+    parser.addoption("--ptxas", action="store_true", help="with --gpu=emulated, assemble every kernel made")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: concerns the CPU itself, so --gpu leaves it out")
+    if choice := config.getoption("--gpu"):
+        config.pluginmanager.register(WholeSuite(choice, config.getoption("--ptxas")))
 
 
 @pytest.fixture(params=["eager", "jit"])

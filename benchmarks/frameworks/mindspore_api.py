@@ -35,6 +35,12 @@ class Framework(ChannelsFirst):
         )
         self._norms = 0
 
+    def use_gpu(self):
+        """Gives a function that waits for it. Products stay in float32, so that results can be compared."""
+        self.ms.set_device("GPU")
+        self.ms.device_context.gpu.op_precision.conv_allow_tf32(False)
+        return self.ms.runtime.synchronize
+
     def tensor(self, array):
         return self.ms.Tensor(array.astype(np.int32) if array.dtype.kind == "i" else array)
 

@@ -19,6 +19,12 @@ class Framework(ChannelsFirst):
         self.cross_entropy = functional.cross_entropy
         self.upsample = partial(functional.interpolate, scale_factor=2)
 
+    def use_gpu(self):
+        torch.set_default_device("cuda")
+        torch.backends.cudnn.allow_tf32 = False
+        self.tensor = lambda array: torch.from_numpy(array).cuda()
+        return torch.cuda.synchronize
+
     def join_channels(self, first, second):
         return torch.cat((first, second), 1)
 
@@ -26,7 +32,7 @@ class Framework(ChannelsFirst):
         return x.new_zeros(count, x.shape[1]).index_add(0, rows, x)
 
     def array(self, tensor):
-        return tensor.detach().numpy()
+        return tensor.detach().cpu().numpy()
 
     def lookup(self, table, rows):
         return functional.embedding(rows, table)
@@ -42,11 +48,11 @@ class Framework(ChannelsFirst):
         return lambda x, scale, shift: functional.batch_norm(x, mean, variance, scale, shift, training)
 
     def predictor(self, network, arrays):
-        weights = list(map(torch.from_numpy, arrays))
+        weights = list(map(self.tensor, arrays))
         return torch.no_grad()(partial(self.compiled(network), weights))
 
     def trainer(self, loss, arrays, method, rate):
-        weights = [torch.nn.Parameter(torch.from_numpy(array)) for array in arrays]
+        weights = [torch.nn.Parameter(self.tensor(array)) for array in arrays]
         make = torch.optim.Adam if method == "adam" else partial(torch.optim.SGD, momentum=0.9)
         optimizer, forward = make(weights, rate, fused=True), self.compiled(loss)
 

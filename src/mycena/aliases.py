@@ -65,6 +65,8 @@ MODULE_PATHS: dict[str, str] = {
     **_below("dataset.text", "transforms utils", "mycena.dataset.text"),
     "utils": "mycena.utils",
     "utils.dlpack": "mycena.utils",
+    "device_context": "mycena.device_context",
+    **_below("device_context.gpu", "device op_precision", "mycena.device_context.gpu"),
     "dtype": "mycena.common.dtype",
     **_below("common", "api generator hook_handle recompute sparse_tensor", "mycena"),
     **_below("ops", "auto_generate composite function functional operations primitive", "mycena.ops"),

@@ -217,6 +217,8 @@ def set_context(**kwargs: Any) -> None:
     refuse_in_capture("set_context changes how everything after it runs.")
     changes = {name: _checked(name, value) for name, value in kwargs.items()}
     selection = placement.selection
+    if "gpu_config" in changes:
+        selection.flush()  # What was called before is computed as precisely as was asked then.
     if "device_target" in changes or "device_id" in changes:
         target = placement.forced_target() or changes.get("device_target", settings.device_target)
         selection.select(placement.accelerator(target, changes.get("device_id", settings.device_id)))

@@ -60,9 +60,12 @@ class Frame:
                 offender = select(failed.lane(lane), given.lane(lane), offender)
             words = self.pointer(status, int64)
             words.at(self.arguments[number]).store(offender)
-            # Of several checks that fail together, an eager run would have stopped at the first.
-            own, earlier = self.arguments[number], words.load()
-            words.store(select(earlier.equals(0) | (own < earlier), own, earlier))
+            self.note_failure(words, self.arguments[number])
 
         self.function.when(failed.any(), report, rare=True)
         return select(outside, 0, position)
+
+    def note_failure(self, words: Pointer, number: Value) -> None:
+        # Of several checks that fail together, an eager run would have stopped at the first.
+        earlier = words.load()
+        words.store(select(earlier.equals(0) | (number < earlier), number, earlier))

@@ -20,9 +20,16 @@ OPTIONS_THAT_SKIP_THE_HOOK = ("-E", "-I", "-S")
 def main(arguments: Sequence[str]) -> NoReturn:
     parser = argparse.ArgumentParser(
         prog="mycena run",
-        usage="%(prog)s [PYTHON OPTIONS] (SCRIPT | -m MODULE | -c COMMAND | -) [ARGS ...]",
+        usage="%(prog)s [--device cpu|gpu] [PYTHON OPTIONS] (SCRIPT | -m MODULE | -c COMMAND | -) [ARGS ...]",
         description=f"Takes the arguments of `python`, to {SUMMARY}.",
     )
+    parser.add_argument(
+        "--device", choices=("cpu", "gpu"), type=str.lower, help="override the script's choice"
+    )
+    # It must come first, since all the rest belongs to Python or the script.
+    if arguments and arguments[0].partition("=")[0] == "--device":
+        own = 1 if "=" in arguments[0] else 2
+        os.environ["MYCENA_DEVICE"], arguments = parser.parse_args(arguments[:own]).device, arguments[own:]
     if not arguments:
         parser.error("name a script, or a module with -m")
     if arguments[0] in ("-h", "--help"):

@@ -43,6 +43,9 @@ def explain(function: Callable[..., Any], *inputs: Any) -> Report:
         raise bad_call(TypeError, "explain", f"it takes a function or a cell, not {type(function).__name__}.")
     modes.refuse_in_capture("explain compiles and times a function of its own.")
     program, graph, operands = _compiled(function, inputs)
+    if program.accelerator:
+        message = "it times kernels only on the CPU. For a GPU's plan, use set_context(save_graphs=1)."
+        raise bad_call(NotImplementedError, "explain", message)
     written = {position for position, value in enumerate(graph.inputs) if value in graph.updates}
     rehearsal = Rehearsal(program, operands, written)
     seconds, timings = rehearsal.whole(), rehearsal.kernels()

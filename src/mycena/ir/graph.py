@@ -56,6 +56,10 @@ class Operator:
         """This operator in terms of simpler ones, or None if it is a primitive."""
         return None
 
+    def library_expansion(self, types: Sequence[TensorType], attributes: Attributes) -> Graph | None:
+        """What takes the place of `expansion` on a device whose libraries have this operator."""
+        return None
+
     def __repr__(self) -> str:
         return self.name
 

@@ -28,6 +28,11 @@ class HostCall(Opaque):
 
 
 @dataclass(frozen=True, eq=False)
+class LibraryCall(Opaque):
+    """Work that is queued on a device as a kernel is, and so cannot stop the program."""
+
+
+@dataclass(frozen=True, eq=False)
 class Branch(Opaque):
     """Runs the first arm if the first input holds, and else the second. Each fills the outputs."""
 
@@ -75,4 +80,4 @@ def buffers_of(step: Step) -> tuple[list[Buffer], list[Buffer]]:
 
 def can_fail(step: Step) -> bool:
     """Whether the program may stop here: by a failed check, a Python exception, or an interrupt."""
-    return isinstance(step, Opaque) or step.checks
+    return not isinstance(step, LibraryCall) if isinstance(step, Opaque) else step.checks

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mycena.common.dispatch import as_tensor, composite
 from mycena.ir.extents import Shape, ceiling_divide, hint, product
 from mycena.ops import core, winograd
+from mycena.ops.library_convolution import offer_to_library
 from mycena.ops.linear import along_channels, contracted, widened_operands
 from mycena.ops.windowing import Geometry, geometry, padded
 from mycena.ops.winograd import BACKWARD_TILE, FORWARD_TILE
@@ -191,6 +192,9 @@ def _convolve_for_input(
         )
 
     return functools.reduce(core.add, map(part, itertools.product(*by_axis)))
+
+
+offer_to_library(output=_convolve, input=_convolve_for_input, weight=_convolve_for_weight)
 
 
 @_convolve.gradient

@@ -10,6 +10,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from mycena.ir.dtypes import DType
 from mycena.ir.extents import hint
@@ -17,7 +18,8 @@ from mycena.loops.index import Axis
 from mycena.loops.nest import Nest
 from mycena.loops.routine import GRID_RANK
 from mycena.loops.scalar import Buffer, operation_cost
-from mycena.passes.machine import Machine
+from mycena.passes import gpu_cost
+from mycena.passes.machine import GpuMachine, Machine
 
 _NEAR = 1 / 64
 """Cycles for a byte from the core's own second-level cache."""
@@ -142,6 +144,8 @@ def nest_work(
     nest: Nest, grid: Sequence[Axis], restarts: Sequence[Mapping[Buffer, float]], machine: Machine
 ) -> Work:
     """The work of one nest, with these axes as its grid's dimensions, and their `restart_cycles`."""
+    if isinstance(machine, GpuMachine):
+        return cast(Work, gpu_cost.nest_work(nest, grid))
     lanes = min(machine.lanes(store.value.dtype) for store in nest.stores)
     if nest.panel is not None:
         cycles = nest.points / min(lanes, hint(nest.panel.extent)) / 2
@@ -234,6 +238,8 @@ def _next_tile(units: int, size: int) -> int:
 @functools.lru_cache(maxsize=4096)
 def best_tiles(work: Work, units: tuple[int, ...], machine: Machine) -> tuple[float, tuple[int, ...]]:
     """The kernel's cycles, and the tile size along each dimension that achieves them."""
+    if isinstance(machine, GpuMachine):
+        return gpu_cost.best_tiles(cast(gpu_cost.Work, work), units, machine)
 
     @functools.cache
     def cycles(sizes: tuple[int, ...]) -> float:
@@ -266,8 +272,10 @@ def worth_holding(written: int, shared: int, distance: int) -> bool:
     return distance <= 32 or written <= max(1 << 18, shared // 2)
 
 
-def worth_serialising(first: float, second: float, saved: float) -> bool:
+def worth_serialising(first: float, second: float, saved: float, machine: Machine) -> bool:
     """Whether to join kernels that have no grid in common. Left apart, they may share a parallel phase."""
+    if isinstance(machine, GpuMachine):
+        return gpu_cost.worth_serialising(first, second, saved)
     return first + second <= 2 * _BARRIER or saved >= 0.05 * min(first, second)
 
 

@@ -27,7 +27,7 @@ def _assess(large: Kernel, small: Kernel, machine: Machine) -> Merge | str:
     if large.work is None or small.work is None:
         return "a branch, loop or call comes between"
     merge = plan_merge(large, small, machine)
-    if (merge.pairs or worth_serialising(large.cycles, small.cycles, merge.saved)) and worth_merging(
+    if (merge.pairs or worth_serialising(large.cycles, small.cycles, merge.saved, machine)) and worth_merging(
         merge.cycles, large.cycles, small.cycles
     ):
         return merge

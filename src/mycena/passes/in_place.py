@@ -24,7 +24,7 @@ def update_in_place(steps: Sequence[Step], updates: Mapping[Buffer, Buffer], *, 
         for buffer in written:
             first_writer.setdefault(buffer, position)
         if not isinstance(step, Nest):
-            opaque.update(read)
+            opaque.update(read, written)
     safe_from = 1 + max((at for at, step in enumerate(steps) if visible and can_fail(step)), default=-1)
 
     renamed: dict[Buffer, Buffer] = {}

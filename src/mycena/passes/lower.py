@@ -26,11 +26,12 @@ from mycena.loops.steps import (
 )
 from mycena.passes import layout
 from mycena.passes.in_place import update_in_place
+from mycena.passes.libraries import lower_call
 from mycena.passes.machine import Machine
 from mycena.passes.options import Options
 from mycena.passes.products import lower_contraction
 from mycena.passes.storage import stored_values
-from mycena.primitives import base, control, reduction
+from mycena.primitives import base, control, library, reduction
 from mycena.primitives.base import Point, Write
 
 Locator = Callable[[Sequence[Index]], Access]
@@ -99,6 +100,11 @@ class _Lowering:
         for node in graph.nodes:
             if node.operator.is_opaque:
                 self.lower_opaque(node)
+            elif node.operator in library.PRIMITIVES:
+                steps, result = lower_call(node, [_Operand(self, operand) for operand in node.inputs])
+                self.steps += steps
+                self.unclaimed.add(result)
+                self.located[node.output] = _whole(result)
             elif node.output in stored and 0 not in node.output.type.shape:
                 start = len(self.steps)
                 self.located[node.output] = self.lower_node(node)

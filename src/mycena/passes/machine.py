@@ -18,3 +18,13 @@ class Machine:
 
     def lanes(self, dtype: DType) -> int:
         return max(1, self.vector_bytes // max(4, dtype.itemsize))
+
+
+@dataclass(frozen=True)
+class GpuMachine(Machine):
+    """Its `cores` are multiprocessors, and a tile is a block of threads on one of them."""
+
+    block_bytes: int = 48 << 10
+    """The most shared memory that a block's own buffers may take."""
+    processor_bytes: int = 100 << 10
+    """The shared memory that a multiprocessor's blocks divide."""

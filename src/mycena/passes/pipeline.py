@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,14 +11,17 @@ from mycena.ir.extents import Shape
 from mycena.ir.graph import Graph, Value, reachable
 from mycena.passes.complex import split_complex
 from mycena.passes.expand import expand
+from mycena.passes.libraries import use_libraries
 from mycena.passes.lower import lower
-from mycena.passes.machine import Machine
+from mycena.passes.machine import GpuMachine, Machine
 from mycena.passes.options import DEFAULT, Options
 from mycena.passes.plan import Plan, make_plan
 from mycena.passes.simplify import simplify
 from mycena.passes.state import state_to_values
 
 GRAPH_PASSES = (state_to_values, expand, split_complex, simplify)
+_expand_for_gpu = functools.update_wrapper(functools.partial(expand, libraries=True), expand)
+GPU_PASSES = (*(_expand_for_gpu if each is expand else each for each in GRAPH_PASSES), use_libraries)
 
 observers: list[Callable[[str, Graph], None]] = []
 """Each is shown the graph after every pass, with the pass's name. The tests put the verifier here."""
@@ -44,7 +48,7 @@ def plan_graph(
     for watcher in watchers:
         watcher.see_graph(0, "capture", graph)
     given, stage = graph.inputs, 0
-    for graph_pass in GRAPH_PASSES:
+    for graph_pass in GPU_PASSES if isinstance(machine, GpuMachine) else GRAPH_PASSES:
         before, graph = graph, graph_pass(graph)
         if graph is before:
             continue

@@ -12,7 +12,7 @@ from mycena.ir.extents import hint, same_shape
 from mycena.ir.graph import Graph, Node, Value
 from mycena.passes.cost import worth_recomputing
 from mycena.passes.options import DEFAULT, Options
-from mycena.primitives import elementwise, movement, reduction
+from mycena.primitives import elementwise, library, movement, reduction
 from mycena.primitives.base import Mapping
 
 _LONGEST_CHAIN = 48
@@ -42,7 +42,7 @@ def stored_values(graph: Graph, options: Options) -> set[Value]:
     for node in graph.nodes:
         if not isinstance(node.operator, Mapping) or node.operator.can_fail:
             stored.update(node.outputs)
-        if node.operator is reduction.contract:
+        if node.operator is reduction.contract or node.operator in library.PRIMITIVES:
             stored.update(map(viewed, node.inputs))
         elif node.operator.is_opaque:
             stored.update(node.inputs)

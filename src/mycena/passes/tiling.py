@@ -23,7 +23,7 @@ from mycena.loops.scalar import Access, Buffer, Check, load
 from mycena.loops.steps import buffers_of
 from mycena.passes.cost import serial_run
 from mycena.passes.kernels import Dimension, Kernel, single_kernel
-from mycena.passes.machine import Machine
+from mycena.passes.machine import GpuMachine, Machine
 
 
 class Run(NamedTuple):
@@ -116,6 +116,8 @@ def launches_of(
 
 def _run_of(kernel: Kernel, tiles: list[Extent], machine: Machine) -> Run | None:
     assert kernel.work is not None
+    if isinstance(machine, GpuMachine):
+        return None
     cut = [at for at, size in enumerate(kernel.tiles) if size < hint(kernel.dimensions[at].units)]
     coordinate, length = serial_run(kernel.work.projected(cut), list(map(hint, tiles)), machine)
     return Run(coordinate, length, tiles[coordinate]) if length > 1 else None

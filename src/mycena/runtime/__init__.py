@@ -23,3 +23,39 @@ def set_memory(
 def launch_blocking() -> None:
     """Make each operator finish before its call returns."""
     _placement.selection.blocking = True
+
+
+def memory_stats() -> dict[str, int]:
+    """Bytes of the selected GPU's memory that tensors take, and that its pool holds. On the CPU, zeros."""
+    _placement.selection.flush()
+    device = _placement.selection.device
+    names = "total_allocated_memory", "total_reserved_memory", "max_allocated_memory", "max_reserved_memory"
+    return dict(zip(names, device.memory_totals() if device else (0, 0, 0, 0)))
+
+
+def memory_allocated() -> int:
+    return memory_stats()["total_allocated_memory"]
+
+
+def memory_reserved() -> int:
+    return memory_stats()["total_reserved_memory"]
+
+
+def max_memory_allocated() -> int:
+    return memory_stats()["max_allocated_memory"]
+
+
+def max_memory_reserved() -> int:
+    return memory_stats()["max_reserved_memory"]
+
+
+def reset_peak_memory_stats() -> None:
+    """Start both maxima again from the present totals."""
+    if device := _placement.selection.device:
+        device.reset_peaks()
+
+
+def empty_cache() -> None:
+    """Give the memory that no tensor uses back to each GPU's driver."""
+    for device in _placement.opened.values():
+        device.release_memory()

@@ -50,7 +50,7 @@ def _compiler_digest() -> bytes:
 _compiler_digest()
 
 
-def key_of(target: Target, description: str) -> str:
+def key_of(target: Target | str, description: str) -> str:
     return hashlib.sha256(_compiler_digest() + f"{target!r} {description}".encode()).hexdigest()
 
 

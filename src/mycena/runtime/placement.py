@@ -60,6 +60,20 @@ class Accelerator(Device):
     def synchronize(self) -> None:
         raise NotImplementedError
 
+    def details(self) -> dict[str, str]:
+        """What `mycena doctor` shows, by topic."""
+        raise NotImplementedError
+
+    def memory_totals(self) -> tuple[int, int, int, int]:
+        """Bytes in use and bytes reserved, and then the most of each."""
+        raise NotImplementedError
+
+    def reset_peaks(self) -> None:
+        raise NotImplementedError
+
+    def release_memory(self) -> None:
+        raise NotImplementedError
+
     def exported(self, array: DeviceArray, **options: Any) -> Any:
         """A DLPack capsule. The options are those of `__dlpack__`."""
         raise NotImplementedError
@@ -98,8 +112,11 @@ class Selection:
 selection = Selection()
 opened: dict[int, Accelerator] = {}
 
-# CUDA does not survive a fork, so a child, such as a dataset's worker, computes on the CPU.
-os.register_at_fork(after_in_child=lambda: selection.select(None))
+# CUDA does not survive a fork, so a child, such as a dataset's worker, computes on the CPU. It must not
+# inherit operators that wait for the GPU.
+os.register_at_fork(
+    before=lambda: selection.flush() if opened else None, after_in_child=lambda: selection.select(None)
+)
 
 
 def gpu(index: int) -> Accelerator:
@@ -107,6 +124,10 @@ def gpu(index: int) -> Accelerator:
     if index not in opened:
         opened[index] = importlib.import_module("mycena.runtime.cuda.device").open_gpu(index)
     return opened[index]
+
+
+def gpu_count() -> int:
+    return max(len(opened), importlib.import_module("mycena.runtime.cuda.device").gpu_count())
 
 
 def forced_target() -> str | None:
