@@ -48,7 +48,7 @@ MODULE_PATHS: dict[str, str] = {
     "nn.utils.init": "mycena.nn",
     "train.summary.summary_record": "mycena.train.summary",
     "dataset": "mycena.dataset",
-    **_below("dataset", "callback core", "mycena.dataset"),
+    **_below("dataset", "callback core engine", "mycena.dataset"),
     "dataset.core.config": "mycena.dataset.config",
     **_below(
         "dataset.engine",

@@ -6,7 +6,7 @@ from dataset.pipelines import column, drained, numbers, rows, stream
 
 import mycena as ms
 import mycena.dataset as ds
-from mycena.dataset.engine import stages
+from mycena.dataset.pipeline import stages
 
 
 def random_pipeline(choose, *, shuffles):
@@ -243,6 +243,20 @@ def test_rows_share_no_memory_with_their_source():
         assert (
             column(data.map(spoil).batch(3)) == column(data.map(spoil).batch(3)) == [[[1, 1], [2, 2], [3, 3]]]
         )
+
+
+def test_describing_a_dataset_does_not_disturb_its_iterator():
+    class Counting:
+        def __iter__(self):
+            self.count = 0
+            return self
+
+        def __next__(self):
+            self.count += 1
+            return next(iter([self.count][: self.count <= 40]))
+
+    data = ds.GeneratorDataset(Counting(), "n")
+    assert [n.item() for (n,) in data if len(data) and data.output_types()] == list(range(1, 41))
 
 
 def test_the_ends_of_iteration():

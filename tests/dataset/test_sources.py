@@ -158,7 +158,7 @@ def test_voc(tmp_path):
 
 
 def test_text_files(tmp_path):
-    filled(tmp_path, {"b.txt": "\ufeffd\r\n\r\né\r\n", "a.txt": "a\rb b\n\nc", "._a.txt": b"\xff"})
+    filled(tmp_path, {"b.txt": "\ufeffd\r\n\r\né\r\n", "a.txt": "a\rb b\n \nc", "._a.txt": b"\xff"})
     pattern = str(tmp_path / "*.txt")
     assert column(ds.TextFileDataset(pattern, shuffle=False)) == ["a", "b b", "c", "d", "é"]
     assert column(ds.TextFileDataset(pattern, shuffle=False, num_shards=2, shard_id=1)) == ["d", "é", "a"]
@@ -178,6 +178,7 @@ def table(folder, content):
         'n,x,name\n1,2.5,"a, b"\n3,4,é',
         '\ufeffn,x,name\r\n1,2.5,"a, b"\r\n3,4,é\r\n,,\r\n\r\n',
         "n;x;name\n1;2,5;a, b\n3;4;é\n",
+        'n, x, name\n1, 2.5, "a, b"\n3, 4, é',
         "sep=|\nn|x|name\n1|2.5|a, b\n3|4|é\n",
         "n\tx\tname\n1\t2.5\ta, b\n3\t4\té\n",
         'Sales,,\n,,\nn, x ,name\n1.0, 2.5 ,"a, b"\n3,4,é',

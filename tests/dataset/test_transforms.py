@@ -77,6 +77,7 @@ def test_deterministic_transforms(transform, wanted, tolerance):
     found = transform(given)
     np.testing.assert_allclose(found.astype(float), np.array(wanted, float), 0, tolerance)
     np.testing.assert_array_equal(given, IMAGE)
+    assert not np.shares_memory(found, given)
     ((batch,),) = ds.NumpySlicesDataset(np.stack([IMAGE] * 2)).map(transform).batch(2)
     np.testing.assert_array_equal(batch.asnumpy(), np.stack([found] * 2), strict=True)
 
@@ -112,7 +113,7 @@ def test_random_transforms_vary_and_repeat(transform):
 
 def test_random_resized_crop_covers_its_ranges():
     crop = vision.RandomResizedCrop(4, (0.1, 0.3), (0.5, 2))
-    boxes = np.array([crop._box(300, 300, ds.engine.randomness.Draws(seed)) for seed in range(2000)])
+    boxes = np.array([crop._box(300, 300, ds.pipeline.randomness.Draws(seed)) for seed in range(2000)])
     shares, ratios = boxes[:, 2] * boxes[:, 3] / 300**2, np.log2(boxes[:, 3] / boxes[:, 2])
     assert [shares.min(), shares.mean(), shares.max()] == pytest.approx([0.1, 0.2, 0.3], abs=0.01)
     assert [ratios.min(), ratios.mean(), ratios.max()] == pytest.approx([-1, 0, 1], abs=0.05)
@@ -250,7 +251,9 @@ def test_general_and_text_transforms(transform, given, wanted):
     assert [each.tolist() for each in (found if isinstance(found, tuple) else [found])] == wanted
 
 
-def test_a_vocabulary_from_a_dataset():
+def test_vocabularies(tmp_path):
+    (tmp_path / "words").write_bytes(b"a,9\r\n \r\n\r\nb,2\r\n\r\n")
+    assert text.Vocab.from_file(tmp_path / "words", ",").vocab() == {"a": 0, " ": 1, "": 2, "b": 3}
     words = ds.NumpySlicesDataset(["b a", "c b", "c d"]).map(text.WhitespaceTokenizer())
     vocabulary = text.Vocab.from_dataset(words, top_k=3, special_tokens=["<pad>"], special_first=False)
     assert vocabulary.vocab() == {"b": 0, "c": 1, "a": 2, "<pad>": 3}
@@ -282,6 +285,9 @@ def test_the_paths_of_mindspore_1():
         found("vision.c_transforms.Resize") is found("transforms.vision.c_transforms.Resize") is vision.Resize
     )
     assert found("transforms.py_transforms.Compose") is transforms.Compose
+    assert (
+        found("engine.GeneratorDataset") is found("engine.datasets.GeneratorDataset") is ds.GeneratorDataset
+    )
     steps = [found(f"vision.py_transforms.{name}")(*given) for name, *given in [["Decode"], ["ToTensor"]]]
     steps.append(found("vision.py_transforms.Normalize")([0.5] * 3, [0.5] * 3))
     np.testing.assert_allclose(

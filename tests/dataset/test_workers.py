@@ -14,7 +14,7 @@ from dataset.pipelines import column, drained, encoded, filled, numbers, picture
 
 import mycena.dataset as ds
 from mycena.dataset import vision
-from mycena.dataset.engine import execution, watchdog
+from mycena.dataset.pipeline import execution, watchdog
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from mycena.dataset import config, text, transforms, vision
 from mycena.dataset.callbacks import *
 from mycena.dataset.config import ErrorSamplesMode, get_seed, set_seed
 from mycena.dataset.datasets import *
-from mycena.dataset.engine.steps import PipelineError
 from mycena.dataset.iterators import *
+from mycena.dataset.pipeline.steps import PipelineError
 from mycena.dataset.samplers import *
 from mycena.dataset.sources.annotated import *
 from mycena.dataset.sources.base import SourceDataset

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mycena.dataset.engine.blocks import PadInfo
+from mycena.dataset.pipeline.blocks import PadInfo
 from mycena.ir.dtypes import DType
 from mycena.nn.arguments import integer, refusal
 

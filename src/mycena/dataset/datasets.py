@@ -13,11 +13,11 @@ import numpy as np
 from mycena.common.seed import data_seed
 from mycena.dataset import checks, config
 from mycena.dataset.callbacks import BatchInfo, Progress
-from mycena.dataset.engine import plans
-from mycena.dataset.engine.context import Context, new_seed
-from mycena.dataset.engine.plans import Plan
-from mycena.dataset.engine.steps import Parallelism, failure
 from mycena.dataset.iterators import DictIterator, Position, TupleIterator
+from mycena.dataset.pipeline import plans
+from mycena.dataset.pipeline.context import Context, new_seed
+from mycena.dataset.pipeline.plans import Plan
+from mycena.dataset.pipeline.steps import Parallelism, failure
 from mycena.dataset.samplers import (
     BuiltinSampler,
     DistributedSampler,
@@ -218,7 +218,7 @@ class Dataset:
         rows = np.arange(total)
         if flag("split", "randomize", randomize):
             rows = np.random.default_rng(seed).permutation(total)
-        return tuple(_Part(self, seed, part) for part in np.split(rows, np.cumsum(counts)[:-1]))
+        return tuple(_Part(self, total, seed, part) for part in np.split(rows, np.cumsum(counts)[:-1]))
 
     def zip(self, datasets: Dataset | Sequence[Dataset]) -> ZipDataset:
         """The columns of this and other datasets side by side, until the shortest ends."""
@@ -260,14 +260,12 @@ class Dataset:
         epoch, step = divmod(self._init_step, self.get_dataset_size() or 1) if self._init_step else (0, 0)
         return Position(new_seed(self._earlier_iterators()), epoch, step)
 
+    def _probed(self) -> Plan:
+        return self._plan(Context(2 * config.get_seed() + 1, is_probe=True))
+
     def _peek(self) -> TupleIterator:
         """An iterator that leaves no trace, and starts no workers."""
-
-        def plan(context: Context) -> Plan:
-            context.in_lockstep = True
-            return self._plan(context)
-
-        return TupleIterator(plan, Position(new_seed(0), 0, 0), 1, True)
+        return TupleIterator(lambda context: self._probed(), Position(0, 0, 0), 1, True)
 
     def create_tuple_iterator(
         self,
@@ -308,7 +306,7 @@ class Dataset:
         """
         samplers = [getattr(each, "sampler", None) for each in self._lineage()]
         if self._counted is None or self._counted[0] != samplers:
-            self._counted = samplers, self._plan(Context(new_seed(0))).stage.count()
+            self._counted = samplers, self._probed().stage.count()
         return self._counted[1]
 
     __len__ = get_dataset_size
@@ -317,7 +315,7 @@ class Dataset:
         return True
 
     def get_col_names(self) -> list[str]:
-        return list(self._plan(Context(1)).names)
+        return list(self._probed().names)
 
     def output_shapes(self, estimate: bool = False) -> list[list[Any]]:
         """The shapes in the first row. With `estimate` every row is read, and extents that vary are None."""
@@ -550,18 +548,16 @@ class ConcatDataset(MappableDataset):
 class _Part(MappableDataset):
     """One of the results of `split`."""
 
-    def __init__(self, whole: Dataset, seed: int, rows: np.ndarray) -> None:
-        self.children, self._seed, self._rows = (whole,), seed, rows
+    def __init__(self, whole: Dataset, total: int, seed: int, rows: np.ndarray) -> None:
+        self.children, self._total, self._seed, self._rows = (whole,), total, seed, rows
 
     def _all_rows(self, context: Context) -> Plan:
         with context.fixed(self._seed):
             plan = self.children[0]._plan(context)
-        if self.children[0].is_shuffled():
-            return plans.sampled(plan, SubsetRandomSampler(self._rows))
+        kind = SubsetRandomSampler if self.children[0].is_shuffled() else SubsetSampler
         # Taking a stream's rows in order saves holding them.
-        return plans.sampled(
-            plan, SubsetSampler(self._rows if plan.stage.is_indexed else np.sort(self._rows))
-        )
+        rows = self._rows if plan.stage.is_indexed else np.sort(self._rows)
+        return plans.sampled(plan, kind(rows), known_count=self._total)
 
 
 def zip(datasets: Sequence[Dataset]) -> ZipDataset:

@@ -10,10 +10,10 @@ import numpy as np
 
 from mycena.common.data import Concrete, wrap
 from mycena.common.tensor import Tensor
-from mycena.dataset.engine.blocks import values
-from mycena.dataset.engine.context import Context
-from mycena.dataset.engine.plans import Plan
-from mycena.dataset.engine.watchdog import Watch
+from mycena.dataset.pipeline.blocks import values
+from mycena.dataset.pipeline.context import Context
+from mycena.dataset.pipeline.plans import Plan
+from mycena.dataset.pipeline.watchdog import Watch
 from mycena.nn.arguments import flag, integer, refusal
 
 __all__ = ["DictIterator", "Position", "TupleIterator"]

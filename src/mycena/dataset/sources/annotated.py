@@ -13,8 +13,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from mycena.dataset.engine.context import Context
-from mycena.dataset.engine.steps import PipelineError, Step
+from mycena.dataset.pipeline.context import Context
+from mycena.dataset.pipeline.steps import PipelineError, Step
 from mycena.dataset.sources.base import ImageFiles, existing_folder, lines_of, text_of
 from mycena.dataset.sources.folders import class_numbers
 from mycena.nn.arguments import choice, flag, refusal
@@ -239,7 +239,7 @@ class VOCDataset(_Annotated):
         return paths
 
     def _load(self) -> tuple[list[_Sample], dict[str, Any]]:
-        names = list(filter(None, map(str.strip, lines_of(self._list))))
+        names = list(map(str.strip, lines_of(self._list)))
         if not names:
             raise PipelineError(f"{self._list} names no images.")
         images = self._paths("JPEGImages", names, ".jpg", ".jpeg", ".png")

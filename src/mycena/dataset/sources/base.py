@@ -14,13 +14,13 @@ import numpy as np
 
 from mycena.dataset import checks
 from mycena.dataset.datasets import MappableDataset
-from mycena.dataset.engine import plans
-from mycena.dataset.engine.blocks import INDEX, Column
-from mycena.dataset.engine.context import Context
-from mycena.dataset.engine.plans import Plan
-from mycena.dataset.engine.stages import Rows
-from mycena.dataset.engine.steps import Gather, OnColumn, Parallelism, PipelineError, Read, Step
-from mycena.dataset.engine.streams import Pulled
+from mycena.dataset.pipeline import plans
+from mycena.dataset.pipeline.blocks import INDEX, Column
+from mycena.dataset.pipeline.context import Context
+from mycena.dataset.pipeline.plans import Plan
+from mycena.dataset.pipeline.stages import Rows
+from mycena.dataset.pipeline.steps import Gather, OnColumn, Parallelism, PipelineError, Read, Step
+from mycena.dataset.pipeline.streams import Pulled
 from mycena.dataset.samplers import BuiltinSampler, Sampler, choose_sampler
 from mycena.dataset.vision.codecs import Decode
 from mycena.nn.arguments import flag, refusal
@@ -44,21 +44,22 @@ def existing_folder(owner: object, given: Any) -> Path:
 
 
 def text_of(path: str | Path) -> str:
+    """A UTF-8 file's text, with every kind of line end as a newline."""
     try:
-        return Path(path).read_bytes().decode("utf-8-sig")
+        text = Path(path).read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise PipelineError(f"{path} is not UTF-8 text, from line {line} on. Save it as UTF-8.") from None
     except OSError as error:
         raise PipelineError(f"{path} cannot be read: {error.strerror}.") from None
+    if "\0" in text:
+        raise PipelineError(f"{path} is not UTF-8 text, since it holds zero bytes. Save it as UTF-8.")
+    return text
 
 
 def lines_of(path: str | Path) -> list[str]:
-    """A file's lines, whatever ends them, without the empty ones."""
-    text = text_of(path)
-    if "\0" in text:
-        raise PipelineError(f"{path} is not UTF-8 text, since it holds zero bytes. Save it as UTF-8.")
-    return list(filter(None, text.replace("\r", "\n").split("\n")))
+    """A file's lines, without the blank ones."""
+    return list(filter(str.strip, text_of(path).split("\n")))
 
 
 class SourceDataset(MappableDataset):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mycena.dataset.engine.context import Context
-from mycena.dataset.engine.steps import PipelineError, Step, logger
+from mycena.dataset.pipeline.context import Context
+from mycena.dataset.pipeline.steps import PipelineError, Step, logger
 from mycena.dataset.sources.base import ImageFiles, existing_folder, is_litter
 from mycena.nn.arguments import refusal, signed
 

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from mycena.dataset.engine.blocks import Column
-from mycena.dataset.engine.steps import PipelineError
+from mycena.dataset.pipeline.blocks import Column
+from mycena.dataset.pipeline.steps import PipelineError
 from mycena.dataset.sources.base import InMemory, existing_folder, is_litter
 from mycena.nn.arguments import choice
 

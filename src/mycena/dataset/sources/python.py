@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from mycena.dataset import checks
-from mycena.dataset.engine import plans
-from mycena.dataset.engine.blocks import Column, as_value
-from mycena.dataset.engine.context import Context
-from mycena.dataset.engine.plans import Plan
-from mycena.dataset.engine.steps import Parallelism, Read, Step, counted
-from mycena.dataset.engine.streams import Pulled
+from mycena.dataset.pipeline import plans
+from mycena.dataset.pipeline.blocks import Column, as_value
+from mycena.dataset.pipeline.context import Context
+from mycena.dataset.pipeline.plans import Plan
+from mycena.dataset.pipeline.steps import Parallelism, Read, Step, counted
+from mycena.dataset.pipeline.streams import Pulled
 from mycena.dataset.sources.base import InMemory, SourceDataset
 from mycena.nn.arguments import flag, integer, refusal
 
@@ -111,7 +112,7 @@ class GeneratorDataset(SourceDataset):
             if any(each is not None for each in (sampler, num_shards, batch_sampler)):
                 raise refusal(self, "samplers and shards need a source with __getitem__ and __len__.")
             self.sampler = None
-            if isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools"):
+            if isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools", "_io"):
                 self.source = _Replayed(source)
 
     def _values(self, row: Any) -> Sequence[Any]:
@@ -141,11 +142,11 @@ class GeneratorDataset(SourceDataset):
         )
         return len(self.source), self.column_names, [step]
 
-    def _lap(self, lap: int) -> Iterator[Sequence[Any]]:
+    def _lap(self, is_probe: bool, lap: int) -> Iterator[Sequence[Any]]:
+        # An object that is its own iterator has one position, which a probe must not move.
+        source = copy.copy(self.source) if is_probe and isinstance(self.source, Iterator) else self.source
         is_empty = True
-        for row in itertools.islice(
-            self.source if isinstance(self.source, Iterable) else self.source(), self._limit
-        ):
+        for row in itertools.islice(source if isinstance(source, Iterable) else source(), self._limit):
             is_empty, self._has_given_rows = False, True
             yield self._values(row)
         if is_empty and self._has_given_rows and isinstance(self.source, Iterator):
@@ -159,7 +160,8 @@ class GeneratorDataset(SourceDataset):
             return dict(zip(self.column_names, map(list, zip(*rows))))
 
         length = len(range(len(self.source))[: self._limit]) if hasattr(self.source, "__len__") else None
-        stage = Pulled(context, self._label, self._lap, columns, salt=context.salt(), length=length)
+        lap = functools.partial(self._lap, context.is_probe)
+        stage = Pulled(context, self._label, lap, columns, salt=context.salt(), length=length)
         return Plan(context, stage, tuple(self.column_names))
 
     def _plan(self, context: Context) -> Plan:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mycena.dataset.engine.blocks import Column
-from mycena.dataset.engine.steps import PipelineError
+from mycena.dataset.pipeline.blocks import Column
+from mycena.dataset.pipeline.steps import PipelineError
 from mycena.dataset.sources.base import text_of
 
 _DELIMITERS = ",;\t|"
@@ -30,7 +30,9 @@ class Row(NamedTuple):
 def _rows(path: str, text: str, delimiter: str, *, strict: bool = True) -> Iterator[Row]:
     """The rows that have anything in them."""
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=strict)
+    first = text[: text.find("\n")]
+    is_spaced = 0 < first.count(delimiter + " ") == first.count(delimiter) and '"' not in first
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, skipinitialspace=is_spaced)
     line = 1
     try:
         for cells in reader:
@@ -76,9 +78,7 @@ def read_table(
 ) -> tuple[list[str], list[Row]]:
     """The column names, from the header unless they are given, and the rows."""
     text = text_of(path)
-    if "\0" in text:
-        raise PipelineError(f"{path} is not UTF-8 text, since it holds zero bytes. Save it as a UTF-8 CSV.")
-    if hint := re.match(r'"?sep=(.)"?(?=[\r\n])', text, re.IGNORECASE):
+    if hint := re.match(r'"?sep=(.)"?(?=\n)', text, re.IGNORECASE):
         text, delimiter = text[hint.end() :], hint[1]
     else:
         delimiter = _delimiter(path, text, delimiter, width)
@@ -98,6 +98,8 @@ def read_table(
         names = [name or f"column_{at}" for at, name in enumerate(names)]
         if len(set(names)) < len(names):
             raise PipelineError(f"{path}, line {line}: two of the columns {names} have one name.")
+    elif [cell.strip() for cell in rows[0].cells] == list(names):
+        del rows[0]
     for line, cells in rows:
         if len(cells) != len(names) and (len(cells) < len(names) or _filled(cells) > len(names)):
             raise PipelineError(

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from mycena.dataset import checks
-from mycena.dataset.engine.blocks import Column, joined
-from mycena.dataset.engine.steps import PipelineError
+from mycena.dataset.pipeline.blocks import Column, joined
+from mycena.dataset.pipeline.steps import PipelineError
 from mycena.dataset.samplers import DistributedSampler, Shuffle, check_shards
 from mycena.dataset.sources.base import InMemory, is_litter, lines_of
 from mycena.dataset.sources.tables import read_table, typed_column
@@ -97,7 +97,7 @@ class _Files(InMemory):
 
 
 class TextFileDataset(_Files):
-    """The lines of UTF-8 files that are not empty, as the column "text".
+    """The lines of UTF-8 files that are not blank, as the column "text".
 
     Files are named or matched by pattern.
     """

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mycena.dataset.checks import numpy_dtype
-from mycena.dataset.engine.randomness import Draws
+from mycena.dataset.pipeline.randomness import Draws
 from mycena.dataset.text.vocabulary import strings
 from mycena.dataset.transforms.base import Transform
 from mycena.nn.arguments import flag, integer, refusal, signed

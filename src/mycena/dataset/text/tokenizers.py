@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from mycena.dataset import checks
-from mycena.dataset.engine.randomness import Draws
+from mycena.dataset.pipeline.randomness import Draws
 from mycena.dataset.text.vocabulary import Vocab, numbers_of, strings
 from mycena.dataset.transforms.base import Transform
 from mycena.nn.arguments import flag, integer, refusal

@@ -10,7 +10,7 @@ import numpy as np
 
 from mycena.dataset.checks import numpy_dtype
 from mycena.dataset.datasets import Dataset
-from mycena.dataset.sources.base import lines_of
+from mycena.dataset.sources.base import text_of
 from mycena.dataset.transforms.base import Transform
 from mycena.ir import dtypes
 from mycena.nn.arguments import flag, integer, refusal
@@ -78,9 +78,9 @@ class Vocab:
         special_first: bool = True,
     ) -> Vocab:
         """The first `vocab_size` lines of a file, each up to `delimiter` if there is one."""
-        lines = lines_of(file_path)[
-            : None if vocab_size in (None, -1) else integer("Vocab", "vocab_size", vocab_size)
-        ]
+        most = None if vocab_size in (None, -1) else integer("Vocab", "vocab_size", vocab_size)
+        # A blank line between others still takes a number, or every later word would get the wrong one.
+        lines = text_of(file_path).rstrip("\n").split("\n")[:most]
         words = [line.partition(delimiter)[0] for line in lines] if delimiter else lines
         return cls.from_list(words, special_tokens, special_first)
 

@@ -128,9 +128,7 @@ class Arithmetic(Transform):
         return recipe(rows)
 
     def _apply(self, value: Any) -> np.ndarray:
-        value = np.asarray(value)
-        result = self._apply_to_rows(value[None])[0, ...]
-        return result.copy() if np.may_share_memory(result, value) else result
+        return self._apply_to_rows(np.asarray(value)[None])[0, ...]
 
 
 class Sequenced(Arithmetic):

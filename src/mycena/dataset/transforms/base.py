@@ -1,4 +1,4 @@
-"""What the engine knows of a transform."""
+"""What a pipeline knows of a transform."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from mycena.common.data import Handle
 from mycena.common.errors import bad_call
-from mycena.dataset.engine.randomness import Draws
+from mycena.dataset.pipeline.randomness import Draws
 from mycena.nn.arguments import refusal
 
 
@@ -67,6 +67,7 @@ class Transform:
             # MindSpore reports data that a transform cannot take as a RuntimeError.
             kind = TypeError if isinstance(error, TypeError) else UnsuitableData
             raise bad_call(kind, self._name, str(error)) from error
+        results = [_apart(result, values[0]) for result in results]
         return results[0] if len(results) == 1 else tuple(results)
 
     def device(self, device_target: str = "CPU") -> Transform:
@@ -86,6 +87,12 @@ class RandomTransform(Transform):
 
 def _operand(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, Handle | np.generic | list | str | int | float) else value
+
+
+def _apart(result: Any, given: Any) -> Any:
+    """A crop is a view, and writing to it must not change the caller's image."""
+    are_arrays = isinstance(result, np.ndarray) and isinstance(given, np.ndarray)
+    return result.copy() if are_arrays and np.may_share_memory(result, given) else result
 
 
 def name_of(operation: Callable[..., Any]) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mycena.dataset.checks import numpy_dtype
-from mycena.dataset.engine.blocks import padded
-from mycena.dataset.engine.randomness import Draws
+from mycena.dataset.pipeline.blocks import padded
+from mycena.dataset.pipeline.randomness import Draws
 from mycena.dataset.transforms.arithmetic import Arithmetic, Move
 from mycena.dataset.transforms.base import RandomTransform, Transform, callables, run_all
 from mycena.ir import dtypes

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mycena.dataset.engine.randomness import Draws
+from mycena.dataset.pipeline.randomness import Draws
 from mycena.dataset.transforms.base import RandomTransform, callables
 from mycena.dataset.transforms.general import Container
 from mycena.dataset.vision import colour, images

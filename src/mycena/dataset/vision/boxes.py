@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mycena.dataset.engine.randomness import Draws
+from mycena.dataset.pipeline.randomness import Draws
 from mycena.dataset.transforms.base import RandomTransform, Transform, callables, run_all
 from mycena.dataset.vision import cropping
 from mycena.dataset.vision.images import Inter, extents, pixels

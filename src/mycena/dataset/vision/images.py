@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mycena.common.extras import optional
-from mycena.dataset.engine.randomness import Draws
+from mycena.dataset.pipeline.randomness import Draws
 from mycena.dataset.transforms.base import RandomTransform
 from mycena.nn.arguments import integer, number, refusal
 

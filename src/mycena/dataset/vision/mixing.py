@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mycena.dataset.engine.randomness import Draws
+from mycena.dataset.pipeline.randomness import Draws
 from mycena.dataset.transforms.base import RandomTransform, Transform
 from mycena.dataset.vision import images
 from mycena.dataset.vision.images import pixels

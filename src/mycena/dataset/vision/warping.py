@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mycena.dataset.engine.randomness import Draws
+from mycena.dataset.pipeline.randomness import Draws
 from mycena.dataset.transforms.base import Transform
 from mycena.dataset.vision import images
 from mycena.dataset.vision.cropping import with_opencv

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from mycena.dataset.engine.blocks import Block, Column, evenly, join, recut
-from mycena.dataset.engine.context import Context
-from mycena.dataset.engine.randomness import PrivateGlobals, mix
-from mycena.dataset.engine.stages import Stage, Wrapper, noted, side_by_side
-from mycena.dataset.engine.steps import PipelineError, arguments, failure
+from mycena.dataset.pipeline.blocks import Block, Column, evenly, join, recut
+from mycena.dataset.pipeline.context import Context
+from mycena.dataset.pipeline.randomness import PrivateGlobals, mix
+from mycena.dataset.pipeline.stages import Stage, Wrapper, noted, side_by_side
+from mycena.dataset.pipeline.steps import PipelineError, arguments, failure
 
 _TURN, _ROWS_IN_TURN = 200e-6, 16
 """Exchanging the global generators takes about this long, so quick rows are taken several at a time."""

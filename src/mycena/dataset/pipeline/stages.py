@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from mycena.dataset.engine.blocks import INDEX, Block, join
+from mycena.dataset.pipeline.blocks import INDEX, Block, join
 
 _WINDOW = 1 << 16
 """About how many source rows have their numbers worked out at once."""

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mycena.dataset.engine.blocks import INDEX, Block, Column, as_value, copied, join, values
-from mycena.dataset.engine.randomness import Draws, Seeder, mix
+from mycena.dataset.pipeline.blocks import INDEX, Block, Column, as_value, copied, join, values
+from mycena.dataset.pipeline.randomness import Draws, Seeder, mix
 from mycena.dataset.transforms.base import Transform, run_all
 from mycena.runtime.buffers import allocate
 

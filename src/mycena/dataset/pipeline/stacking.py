@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mycena.dataset.engine.blocks import Block, PadInfo, as_value, padded, values
-from mycena.dataset.engine.randomness import Seeder
-from mycena.dataset.engine.steps import Step, failure
+from mycena.dataset.pipeline.blocks import Block, PadInfo, as_value, padded, values
+from mycena.dataset.pipeline.randomness import Seeder
+from mycena.dataset.pipeline.steps import Step, failure
 from mycena.dataset.transforms.arithmetic import Arithmetic
 from mycena.runtime.buffers import allocate
 

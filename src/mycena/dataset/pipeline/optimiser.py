@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mycena.dataset.engine.stacking import Stack
-from mycena.dataset.engine.steps import Gather, OnColumn, Remembered, Step
+from mycena.dataset.pipeline.stacking import Stack
+from mycena.dataset.pipeline.steps import Gather, OnColumn, Remembered, Step
 from mycena.dataset.transforms.arithmetic import Arithmetic, Sequenced
 
 _MOST_REMEMBERED_BYTES = 256 << 20

@@ -15,7 +15,7 @@ import numpy as np
 
 from mycena.common.seed import data_seed
 from mycena.dataset import config
-from mycena.dataset.engine.randomness import mix
+from mycena.dataset.pipeline.randomness import mix
 
 _SHARED_BITS = 12
 _unseeded = itertools.count()
@@ -34,12 +34,14 @@ def new_seed(earlier_iterators: int) -> int:
 
 
 class Context:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, *, is_probe: bool = False) -> None:
+        self.is_probe = is_probe
+        """Whether it only describes the dataset, perhaps while a real iterator is under way."""
         self.seed = seed
         self.is_seeded = bool(seed & 1)
         self.epoch = 0
         self.shard = 0
-        self.in_lockstep = config.get_debug_mode()
+        self.in_lockstep = is_probe or config.get_debug_mode()
         """Whether nothing may be computed before it is asked for."""
         self.activity: dict[int, str] = {}
         """By thread, the label of what it is working on."""

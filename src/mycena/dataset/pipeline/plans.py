@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from mycena.dataset import config
-from mycena.dataset.engine import stages, streams
-from mycena.dataset.engine.blocks import PadInfo
-from mycena.dataset.engine.context import Context
-from mycena.dataset.engine.execution import Computed
-from mycena.dataset.engine.stacking import Stack
-from mycena.dataset.engine.stages import Stage
-from mycena.dataset.engine.steps import (
+from mycena.dataset.pipeline import stages, streams
+from mycena.dataset.pipeline.blocks import PadInfo
+from mycena.dataset.pipeline.context import Context
+from mycena.dataset.pipeline.execution import Computed
+from mycena.dataset.pipeline.stacking import Stack
+from mycena.dataset.pipeline.stages import Stage
+from mycena.dataset.pipeline.steps import (
     Apply,
     Filter,
     OnBatch,
@@ -192,9 +192,11 @@ def shuffled(plan: Plan, buffer_size: int) -> Plan:
     return replace(plan, stage=stages.Reordered(inner, inner.size, order, repeats=False))
 
 
-def sampled(plan: Plan, sampler: BuiltinSampler, labels: np.ndarray | None = None) -> Plan:
+def sampled(
+    plan: Plan, sampler: BuiltinSampler, labels: np.ndarray | None = None, known_count: int | None = None
+) -> Plan:
     inner, orders = plan.stage, plan.context.orders(plan.reorderings)
-    count = inner.count()
+    count = inner.size if inner.is_indexed else known_count or inner.count()
 
     def order(lap: int) -> np.ndarray:
         return sampler._indices(count, orders(lap), labels)

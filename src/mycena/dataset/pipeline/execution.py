@@ -20,14 +20,14 @@ from concurrent.futures import Future, wait
 import numpy as np
 
 from mycena.dataset import config
-from mycena.dataset.engine.blocks import Block, recut
-from mycena.dataset.engine.context import Context
-from mycena.dataset.engine.optimiser import optimised
-from mycena.dataset.engine.randomness import GlobalState, Seeder, Watcher, seed_globals
-from mycena.dataset.engine.stacking import Stack
-from mycena.dataset.engine.stages import Stage
-from mycena.dataset.engine.steps import PipelineError, Step
-from mycena.dataset.engine.workers import Processes, Threads
+from mycena.dataset.pipeline.blocks import Block, recut
+from mycena.dataset.pipeline.context import Context
+from mycena.dataset.pipeline.optimiser import optimised
+from mycena.dataset.pipeline.randomness import GlobalState, Seeder, Watcher, seed_globals
+from mycena.dataset.pipeline.stacking import Stack
+from mycena.dataset.pipeline.stages import Stage
+from mycena.dataset.pipeline.steps import PipelineError, Step
+from mycena.dataset.pipeline.workers import Processes, Threads
 
 _SLOW_ROW, _SLOW_BLOCK = 80e-6, 400e-6
 """Seconds. Quicker work is mostly Python, so threads would only queue for the interpreter's lock."""

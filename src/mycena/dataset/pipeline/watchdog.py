@@ -8,7 +8,7 @@ import weakref
 from collections import Counter
 
 from mycena.dataset import config
-from mycena.dataset.engine.steps import logger
+from mycena.dataset.pipeline.steps import logger
 
 PATIENCE = 25.0
 """Seconds to wait for a batch before each warning."""

@@ -21,9 +21,9 @@ from typing import Any
 import numpy as np
 
 from mycena.dataset import config
-from mycena.dataset.engine.blocks import Block
-from mycena.dataset.engine.randomness import mix
-from mycena.dataset.engine.steps import PipelineError, Step
+from mycena.dataset.pipeline.blocks import Block
+from mycena.dataset.pipeline.randomness import mix
+from mycena.dataset.pipeline.steps import PipelineError, Step
 from mycena.ops.random import streams
 from mycena.runtime.buffers import allocate
 
