@@ -50,6 +50,16 @@ def _completed(nest: Nest, partial: tuple[Axis, ...]) -> list[Axis]:
     return order
 
 
+def needs_two_steps(written: list[Axis], read: list[Axis]) -> bool:
+    """Whether to compute in the order of the reads, and transpose afterwards, where axes have merged again.
+
+    Blocks are transposed in registers only along a last axis that fills vectors.
+    """
+    if len(written) < 3 or written[-1] is read[-1] or read[-1] in written[-2:]:
+        return False
+    return hint(written[-1].extent) < _SHORTEST_VECTOR <= hint(read[-1].extent)
+
+
 class Transposer:
     """Gives a nest transposed copies of small buffers that it reads often, but not consecutively."""
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from mycena.ir.extents import same_shape
 from mycena.loops.index import Index
-from mycena.loops.nest import Nest
+from mycena.loops.nest import Nest, Store
 from mycena.loops.scalar import Access, Buffer, Expression, load, operation_cost
 from mycena.loops.steps import buffers_of
 from mycena.passes.kernels import Kernel
@@ -31,16 +31,19 @@ def merge_loops(kernels: list[Kernel], external: Iterable[Buffer]) -> None:
     for kernel in kernels:
         for number, (position, step) in enumerate(kernel.steps):
             if isinstance(step, Nest) and len(step.stores) > 1:
-                stores = (
-                    tuple(
-                        store
-                        for store in step.stores
-                        if readers[store.target.buffer] or store.value.operation == "check"
-                    )
-                    or step.stores
-                )
+                stores = _needed(step, readers) or step.stores
                 if len(stores) < len(step.stores):
                     kernel.steps[number] = position, _succeed(kernel, step, replace(step, stores=stores))
+
+
+def _needed(nest: Nest, readers: Counter[Buffer]) -> tuple[Store, ...]:
+    """The stores that are read, and those whose check would otherwise not be made."""
+    read = replace(nest, stores=tuple(store for store in nest.stores if readers[store.target.buffer]))
+    return tuple(
+        store
+        for store in nest.stores
+        if store in read.stores or (store.value.operation == "check" and store.value not in read.expressions)
+    )
 
 
 def _succeed(kernel: Kernel, old: Nest, new: Nest) -> Nest:

@@ -177,6 +177,11 @@ class _Lowering:
         kept = [axis for axis in nest.axes if axis not in nest.reduced]
         order = layout.order_of_reads(nest)
         shape = [axis.extent for axis in kept]
+        if dense and not nest.reduced and layout.needs_two_steps(kept, order):
+            buffer = Buffer(*type[:2])
+            source = self.fill(type, write, dense=False)(write.indices).buffer
+            self.emit(copy_nest(source, buffer))
+            return _whole(buffer)
         strides = dense_strides(
             shape, None if dense else [kept.index(axis) for axis in order if axis in kept]
         )
