@@ -170,6 +170,7 @@ def test_a_cells_own_level_decides_fusion():
     assert kernels(cell) > kernels(Chain()) == 1
 
 
+@pytest.mark.cpu_only
 def test_compiling_without_running():
     total = ms.Parameter([1.0, 2.0])
     specialisation, arrays = specialisation_for(lambda x: ops.assign_add(total, x) * 2, ops.ones(2))

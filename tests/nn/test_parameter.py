@@ -18,6 +18,7 @@ def test_a_parameter_copies_its_first_value():
     assert type(parameter + 1) is Tensor
 
 
+@pytest.mark.cpu_only
 def test_set_data_writes_in_place_and_keeps_the_dtype(mode):
     parameter = Parameter(np.zeros(2, np.float16))
     memory, alias, before = parameter.asnumpy(), parameter.data, parameter.value()

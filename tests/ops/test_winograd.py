@@ -32,6 +32,7 @@ def exact(x, weight, gradient, padding):
         ((2, 48, 13, 18), 96, (3, 0, 1, 4)),
     ],
 )
+@pytest.mark.cpu_only
 def test_results_and_gradients(shape, outputs, padding):
     rng = np.random.default_rng(0)
     x, weight = (

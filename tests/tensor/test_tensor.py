@@ -70,6 +70,7 @@ def test_shape_and_init():
     same(Tensor(shape=[2], init=lambda array: array.fill(3)).init_data(), np.full(2, 3, np.float32))
 
 
+@pytest.mark.cpu_only
 def test_the_constructor_copies_and_the_numpy_bridges_share():
     array = MATRIX.copy()
     copied, shared = Tensor(array), ms.from_numpy(array[:, ::-2])

@@ -144,7 +144,7 @@ class EmbeddingExt(Cell):
         table = initializer(start, (num_embeddings, embedding_dim), dtype or float32)
         self.weight = Parameter(table, requires_grad=not _freeze)
         if padding_idx is not None and _weight is None:
-            self.weight.asnumpy()[padding_idx] = 0
+            self.weight[padding_idx] = 0
 
     def construct(self, input: Tensor) -> Tensor:
         options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
