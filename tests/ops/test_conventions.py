@@ -166,3 +166,9 @@ def test_max_along_an_axis_gives_only_values_in_graph_mode(mode):
 def test_an_axis_cannot_be_given_twice():
     with pytest.raises(TypeError, match="only one"):
         tensor(MATRIX).sum(axis=0, dim=1)
+
+
+def test_a_softplus_threshold_need_not_be_whole():
+    x = np.array([2.2, 2.7] * 4, np.float32)
+    wanted = np.where(x > 2.5, x, np.log1p(np.exp(x)))
+    np.testing.assert_allclose(ops.softplus(ms.Tensor(x), 1, 2.5).asnumpy(), wanted, rtol=1e-6)

@@ -232,17 +232,17 @@ def logsigmoid(x: Tensor) -> Tensor:
     return _logsigmoid(x)
 
 
-@smooth(lambda g, out, x, *, beta, limit: core.select(x * beta > limit, g, g * core.sigmoid(x * beta)))
-def _softplus(x: Tensor, *, beta: float, limit: float) -> Tensor:
+@smooth(lambda g, out, x, *, beta, cutoff: core.select(x * beta > cutoff, g, g * core.sigmoid(x * beta)))
+def _softplus(x: Tensor, *, beta: float, cutoff: float) -> Tensor:
     scaled = x * beta
-    return core.select(scaled > limit, x, (_at_least(scaled, 0) + _softplus_excess(scaled)) * (1 / beta))
+    return core.select(scaled > cutoff, x, (_at_least(scaled, 0) + _softplus_excess(scaled)) * (1 / beta))
 
 
 def softplus(input: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     """`log1p(exp(beta * input)) / beta`, and `input` itself where `beta * input` exceeds `threshold`."""
     if _number("softplus", "beta", beta) == 0:
         raise bad_call(ValueError, "softplus", "'beta' must not be zero.")
-    return _softplus(input, beta=float(beta), limit=_number("softplus", "threshold", threshold))
+    return _softplus(input, beta=float(beta), cutoff=_number("softplus", "threshold", threshold))
 
 
 @smooth(lambda g, out, x: g * (1 + core.absolute(x)) ** -2)
