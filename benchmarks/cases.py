@@ -68,6 +68,57 @@ def gated_sum(framework):
     return repeated(framework, function, (4096, 768), (4096, 768))
 
 
+def gelu_sum(rows, width, by_column=False):
+    def case(framework):
+        def function(x, bias):
+            return framework.gelu(x + bias).sum(0 if by_column else -1)
+
+        shapes = ((width, rows), (width, 1)) if by_column else ((rows, width), (width,))
+        return repeated(framework, function, *shapes)
+
+    return case
+
+
+def norm_gradient(rows, width, by_column=False):
+    def case(framework):
+        def loss(x, skip, weight, scale, shift):
+            if not by_column:
+                return (framework.layer_norm(x + skip, scale, shift) * weight).sum()
+            centred = x + skip - (x + skip).mean(0)
+            return ((centred / ((centred * centred).mean(0) + 1e-5) ** 0.5 * scale + shift) * weight).sum()
+
+        shape, affine = ((width, rows), (width, 1)) if by_column else ((rows, width), (width,))
+        return gradient(framework, loss, *map(normal, [shape] * 3 + [affine] * 2, range(5)))
+
+    return case
+
+
+def entropy_gradient(rows, width, by_column=False):
+    def case(framework):
+        def loss(scores, labels):
+            return framework.cross_entropy(scores.T if by_column else scores, labels)
+
+        scores = normal((width, rows) if by_column else (rows, width), 0)
+        return gradient(framework, loss, scores, classes(width, rows, 1))
+
+    return case
+
+
+def pair_forces(count, by_column=False):
+    def energy(points):
+        gaps = points[:, :, None] - points[:, None] if by_column else points[:, None] - points[None]
+        inverse = 1 / ((gaps * gaps).sum(0 if by_column else -1) + 0.5)
+        sixth = inverse * inverse * inverse
+        return (sixth * sixth - sixth).sum()
+
+    return lambda framework: gradient(framework, energy, normal((3, count) if by_column else (count, 3), 0))
+
+
+def gradient(framework, loss, *arrays):
+    differentiated, operands = framework.gradient(loss), list(map(framework.tensor, arrays))
+    return lambda: differentiated(*operands)
+
+
 def training(model, optimizer, make_batch, class_count, rows, dtype=np.float32):
     def case(framework):
         builder = models.Builder(framework, dtype)
@@ -145,4 +196,15 @@ LARGE = {
     ),
     "large-bert-layer": training(models.bert_layer, ADAM, lambda: normal((128 * 128, 768), 0), 9, 128 * 128),
 }
-CASES = FUNCTIONS | NETWORKS | LARGE
+SIZES = {
+    f"sizes-{name}-{variant}": make(*arguments)
+    for name, make, *by_variant in [
+        ("gelu", gelu_sum, (205, 1024), (20480, 1024), (2047, 1021), (2048, 1024, True)),
+        ("norm", norm_gradient, (205, 768), (20480, 768), (2047, 773), (2048, 768, True)),
+        ("entropy", entropy_gradient, (51, 8192), (5120, 8192), (509, 8191), (512, 8192, True)),
+        ("pairs", pair_forces, (324,), (3238,), (1021,), (1024, True)),
+    ]
+    for variant, arguments in zip(("tenth", "tenfold", "odd", "columns"), by_variant)
+}
+"""Four memory-bound functions at other sizes, and with the reduced axis first."""
+CASES = FUNCTIONS | NETWORKS | SIZES | LARGE

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from cases import CASES, FUNCTIONS, LARGE
+from cases import CASES, FUNCTIONS, LARGE, NETWORKS
 from measure import COLUMNS
 
 OURS = [name for name, column in COLUMNS.items() if column.package == "mycena"]
@@ -69,7 +69,7 @@ def parse_arguments():
         if not any(name.startswith(start) for name in CASES):
             parser.error(f"no case starts with '{start}'; the cases are {', '.join(CASES)}")
     on_gpu = arguments.device == "gpu"
-    usual_cases = [name for name in CASES if (name in LARGE) == on_gpu]
+    usual_cases = list(LARGE if on_gpu else FUNCTIONS | NETWORKS)
     arguments.cases = [name for name in CASES if name.startswith(tuple(arguments.cases))] or usual_cases
     try:
         arguments.installed = find_packages([sys.executable, *arguments.python])

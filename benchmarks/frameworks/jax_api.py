@@ -37,6 +37,9 @@ class Framework:
             jax.config.update("jax_enable_x64", True)
         return jnp.asarray(array)
 
+    def gradient(self, loss):
+        return jax.jit(jax.grad(loss))
+
     def upsample(self, x):
         return x.repeat(2, 1).repeat(2, 2)
 

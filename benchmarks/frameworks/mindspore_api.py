@@ -30,9 +30,7 @@ class Framework(ChannelsFirst):
         )
         self.upsample = lambda x: ops.repeat_interleave(ops.repeat_interleave(x, 2, 2), 2, 3)
         self.join_channels = lambda first, second: ops.concat((first, second), 1)
-        self.sum_rows = lambda x, rows, count: ops.tensor_scatter_add(
-            ops.zeros((count, x.shape[1])), rows[:, None], x
-        )
+        self.sum_rows = ops.unsorted_segment_sum
         self._norms = 0
 
     def use_gpu(self):
@@ -54,6 +52,14 @@ class Framework(ChannelsFirst):
         variance = ms.Parameter(ms.ops.ones(channels), f"variance{self._norms}", requires_grad=False)
         batch_norm = ms.ops.batch_norm
         return lambda x, scale, shift: batch_norm(x, mean, variance, scale, shift, training)
+
+    def gradient(self, loss):
+        differentiate = self.ms.grad(loss)
+
+        def differentiated(*operands):
+            return differentiate(*operands)
+
+        return self.compiled(differentiated)
 
     def parameters(self, arrays):
         ms = self.ms

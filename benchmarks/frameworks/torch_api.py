@@ -25,6 +25,10 @@ class Framework(ChannelsFirst):
         self.tensor = lambda array: torch.from_numpy(array).cuda()
         return torch.cuda.synchronize
 
+    def gradient(self, loss):
+        forward = self.compiled(loss)
+        return lambda x, *others: torch.autograd.grad(forward(x.requires_grad_(), *others), x)[0]
+
     def join_channels(self, first, second):
         return torch.cat((first, second), 1)
 
