@@ -391,7 +391,17 @@ class AdaFactor(Optimizer):
         for index, (weight, adjustments) in enumerate(zip(self.parameters, self._adjustments())):
             squares = (self.exp_avg_sq_row, self.exp_avg_sq_col) if weight.ndim > 1 else (self.exp_avg_sq,)
             state = [each[index] for each in (self.exp_avg, *squares)]
-            operands: Any = weight, gradients[index], rates[index], state, *scalars, _taken_decay(adjustments)
-            updates.apply("AdaFactor", updates.adafactor, *operands, **adjustments, **options)
+            operands = *scalars, _taken_decay(adjustments)
+            updates.apply(
+                "AdaFactor",
+                updates.adafactor,
+                weight,
+                gradients[index],
+                rates[index],
+                state,
+                *operands,
+                **adjustments,
+                **options,
+            )
         self.step.set_data(step)
         return self._counted()
