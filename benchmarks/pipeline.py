@@ -33,14 +33,14 @@ def photo(generator, height=375, width=500):
     return np.dstack(planes).clip(0, 255).astype(np.uint8)
 
 
-def write_images(folder):
+def write_images(folder, quality):
     """JPEGs of ImageNet's usual size. Gives their mean length in bytes."""
     image_module, generator, total = importlib.import_module("PIL.Image"), np.random.default_rng(0), 0
     photos = [photo(generator) for _ in range(16)]
     for number in range(IMAGES):
         pixels = np.roll(photos[number % 16], 24 * (number // 16), axis=1)
         content = io.BytesIO()
-        image_module.frombytes("YCbCr", (500, 375), pixels.tobytes()).save(content, "JPEG", quality=95)
+        image_module.frombytes("YCbCr", (500, 375), pixels.tobytes()).save(content, "JPEG", quality=quality)
         path = Path(folder, f"class{number % 8}", f"{number}.JPEG")
         path.parent.mkdir(exist_ok=True)
         total += path.write_bytes(content.getvalue())
@@ -96,14 +96,15 @@ CASES = {case.__name__: case for case in (imagenet, mnist, cifar, arrays, genera
 
 
 def rate(dataset, seconds):
-    """Images per second, after a first half second in which workers start and kernels are compiled."""
-    batches = dataset.repeat().create_tuple_iterator(num_epochs=1)
+    """Images per second in the best of four spells, after one in which workers start and kernels compile."""
+    batches, rates = dataset.repeat().create_tuple_iterator(num_epochs=1), []
     next(batches)
-    for duration in (0.5, seconds):
+    for _ in range(5):
         count, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < duration:
+        while (elapsed := time.perf_counter() - start) < seconds / 4:
             count += next(batches)[0].shape[0]
-    return count / elapsed
+        rates.append(count / elapsed)
+    return max(rates[1:])
 
 
 def measure(python, package, folder, options):
@@ -120,7 +121,8 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES), help=f"any of {', '.join(CASES)}")
     parser.add_argument("--mindspore", metavar="PYTHON", help="a Python that has MindSpore")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=3, help="to time each case for")
+    parser.add_argument("--quality", type=int, default=95, help="of the JPEGs")
+    parser.add_argument("--seconds", type=float, default=4, help="to time each case for")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
@@ -132,9 +134,8 @@ def main():
         print(json.dumps({name: rate(dataset, options.seconds) for name, dataset in datasets.items()}))
         return
     with tempfile.TemporaryDirectory() as folder:
-        print(
-            f"Images per second with {options.workers} workers. JPEGs of {write_images(folder) / 1e3:.0f} kB."
-        )
+        size = write_images(folder, options.quality)
+        print(f"Images per second with {options.workers} workers. JPEGs of {size / 1e3:.0f} kB.")
         ours = measure(sys.executable, "mycena", folder, options)
         theirs = measure(options.mindspore, "mindspore", folder, options) if options.mindspore else {}
     for name, speed in ours.items():

@@ -160,18 +160,18 @@ def test_labels_are_mixed_as_the_pixels_are(mix):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_rows": 1}]
+    "options", [{}, {"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"restart_marker_rows": 1}]
 )
 def test_decoding_only_a_crop_changes_no_pixel(options, monkeypatch):
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(150, 70, 3), dtype=np.uint8))
     content, heights, decode = np.frombuffer(encoded(noise, **options), np.uint8), [], codecs._jpeg
     whole = vision.Decode()(content)
     monkeypatch.setattr(codecs, "_jpeg", lambda *given: heights.append(given[1]) or decode(*given))
-    for top in range(0, 141, 7):
+    for top in range(0, 141, 3):
         data = ds.NumpySlicesDataset([content]).map(vision.Decode()).map(vision.Crop((top, 3), (10, 40)))
         assert column(data) == [whole[top : top + 10, 3:43].tolist()]
-    assert len(heights) == 21
-    assert (min(heights) < 150) == (options in ({}, {"subsampling": 0}))
+    assert len(heights) == 47
+    assert (min(heights) < 150) == (options.keys() <= {"subsampling"})
 
 
 @pytest.mark.parametrize(

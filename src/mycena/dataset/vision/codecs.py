@@ -26,7 +26,7 @@ simplejpeg = optional("simplejpeg", "vision")
 MOST_PIXELS = 1 << 27
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 """Pillow reads more, some by running other programs."""
-_MARGIN = 16
+_MARGIN = 2
 """Rows below a crop that the upsampling of its colours may read."""
 _LEFTOVER = "extraneous bytes before marker"
 

@@ -164,7 +164,10 @@ class Affine(Warp):
 
 
 class RandomAffine(Warp, images.RandomGeometry):
-    """`Affine` with random settings. `translate` and `shear` are a span for x, and optionally one for y."""
+    """`Affine` with random settings. `translate` and `shear` are a span for x, and optionally one for y.
+
+    For a PIL image, a `translate` of two numbers is instead how far to go each way in x and in y.
+    """
 
     def __init__(
         self,
@@ -179,6 +182,8 @@ class RandomAffine(Warp, images.RandomGeometry):
         self.degrees = images.around_zero(self, "degrees", degrees)
         self.scale = images.span(self, "scale", scale or (1, 1), "(0, inf)")
         self.translate = self._spans("translate", translate or (0, 0), "[-1, 1]")
+        is_pair = translate is not None and len(translate) == 2
+        self._translate_pil = [(-each, each) for each in self.translate[0]] if is_pair else self.translate
         is_span = isinstance(shear, list | tuple)
         self.shear = self._spans(
             "shear", shear if is_span else images.around_zero(self, "shear", shear or 0), _ANY
@@ -189,7 +194,8 @@ class RandomAffine(Warp, images.RandomGeometry):
         return [images.span(self, name, numbers[at : at + 2], interval) for at in (0, 2)]
 
     def _sample(self, value: Any, draws: Draws) -> Any:
-        shift = [draws.uniform(*span) * extent for span, extent in zip(self.translate, extents(value)[::-1])]
+        spans = self._translate_pil if is_pil(value) else self.translate
+        shift = [draws.uniform(*span) * extent for span, extent in zip(spans, extents(value)[::-1])]
         shear = [draws.uniform(*span) for span in self.shear]
         return self.affine(value, draws.uniform(*self.degrees), shift, draws.uniform(*self.scale), shear)
 
