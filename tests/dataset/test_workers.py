@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from dataset.pipelines import column, drained, encoded, filled, numbers, picture, rows
 
+import mycena as ms
 import mycena.dataset as ds
 from mycena.dataset import vision
 from mycena.dataset.pipeline import execution, watchdog
@@ -112,6 +113,11 @@ def test_large_arrays_cross_from_processes():
     assert not multiprocessing.active_children()
 
 
+def test_processes_do_not_repeat_each_others_random_operators():
+    ms.ops.rand(())
+    assert len(set(column(in_processes(lambda n: ms.ops.rand(()), 16)))) == 16
+
+
 def faulty(n):
     return 1 // (int(n) - 20)
 
@@ -149,7 +155,7 @@ def test_ctrl_c_ends_workers_that_are_stuck():
     with subprocess.Popen([sys.executable, "-c", STUCK], preexec_fn=hear_interrupts, **pipes) as program:
         workers = [int(program.stdout.readline()) for _ in range(2)]
         program.send_signal(signal.SIGINT)
-        assert program.stderr.read().count("KeyboardInterrupt") == 1
+        assert program.communicate(timeout=120)[1].count("KeyboardInterrupt") == 1
     for worker in workers:
         with pytest.raises(ProcessLookupError):
             os.kill(worker, 0)

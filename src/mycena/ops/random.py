@@ -70,6 +70,12 @@ class Streams:
         for own_seed, state in self._states.items():
             overwrite(state, new_stream(seed, own_seed), "set_seed")
 
+    def abandon(self, seed: int) -> list[Tensor]:
+        """As `restart`, for a forked process, which may not touch a GPU's memory. Gives the old states."""
+        self.seed = self.default_seed = seed
+        states, self._states = self._states, {}
+        return list(states.values())
+
     def state(self, seed: int | None) -> Tensor:
         if seed not in self._states:
             # A tensor made in sight of a capture would be a constant, the same at every call.

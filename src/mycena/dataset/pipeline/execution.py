@@ -46,6 +46,13 @@ def _run(steps: Sequence[Step], activity: dict[int, str], block: Block, seed: Se
     return block
 
 
+def _finished(future: Future[Block]) -> Future[Block]:
+    """Waits in short spells, since a Ctrl-C that reaches another thread does not wake a blocked one."""
+    while not future.done():
+        wait([future], 0.1)
+    return future
+
+
 class _Segment:
     """Consecutive steps that run as one task."""
 
@@ -82,7 +89,7 @@ class _Segment:
                         pending.append(workers.submit(block))
                 if not pending:
                     return
-                result = pending.popleft().result()
+                result = _finished(pending.popleft()).result()
                 spare = min(config.get_prefetch_size(), _AHEAD_BYTES // (result.nbytes + 1))
                 depth = min(depth + 1, self.workers + max(1, spare))
                 yield result
@@ -151,8 +158,7 @@ class _InPython(_Segment):
 
     def _on_trust(self, blocks: list[Block], submit: Callable[[Block], Future[Block]]) -> Iterator[Block]:
         outside = GlobalState()
-        futures = [submit(block.copy()) for block in blocks]
-        wait(futures)
+        futures = list(map(_finished, [submit(block.copy()) for block in blocks]))
         if outside.is_current():
             return map(Future.result, futures)
         outside.restore()

@@ -114,12 +114,13 @@ def _work(channel: socket.socket, steps: Sequence[Step], run: Callable[[Block], 
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for inherited in list(_parents_ends):  # Or no worker would notice that the parent has died.
         inherited.close()
+    _inherited = streams.abandon(0)  # Kept, since freeing them may call on a GPU.
     with suppress(EOFError, OSError):
         while True:
             block = _receive(channel)
             try:
                 # Random operators would otherwise give the parent's next numbers in every worker.
-                streams.restart(mix(steps[0].salt, int(block.keys[0])) % 2**32)
+                streams.abandon(mix(steps[0].salt, int(block.keys[0])) % 2**32)
                 _send(channel, run(block))
             except Exception as error:
                 cause = "".join(traceback.format_exception(error.__cause__ or error))
