@@ -15,6 +15,7 @@ import mycena as ms
 from mycena import nn, ops
 from mycena.common import queue as queueing
 from mycena.common import sequences
+from mycena.common.dispatch import composite
 from mycena.common.eager import Entry
 from mycena.common.queue import queue
 from mycena.common.sequences import memory
@@ -247,6 +248,11 @@ def test_new_shapes_and_numbers_compile_nothing():
     for length in range(301, 400):
         assert work(length) == pytest.approx(256 * np.tanh(1 / length) + 1, rel=1e-5)
     assert default_cpu().compiled == compiled and not memory.fusions
+
+
+def test_a_float_is_not_taken_for_an_extent():
+    above = composite(lambda x, *, limit: x > limit)
+    assert [above(ms.Tensor([2.2, 2.7]), limit=limit).tolist() for limit in (2.5, 2.0)] == [[0, 1], [1, 1]]
 
 
 def test_compiling_that_does_not_pay_stops():

@@ -179,7 +179,7 @@ def _generic_program(
     def pattern(size: Any) -> Any:
         if isinstance(size, tuple):
             return tuple(map(pattern, size))
-        if size is None or size <= fixed:
+        if type(size) is not int or size <= fixed:
             return size
         return "size", numbers.setdefault(size, len(numbers)), size < 8, size < 64
 
@@ -211,7 +211,9 @@ def _generic_program(
     extents: dict[Any, Extent] = {size: symbols.new(size) for size in sizes}
 
     def symbolic(size: Any) -> Any:
-        return tuple(map(symbolic, size)) if isinstance(size, tuple) else extents.get(size, size)
+        if isinstance(size, tuple):
+            return tuple(map(symbolic, size))
+        return extents.get(size, size) if type(size) is int else size
 
     generic = [
         (operand.type._replace(shape=symbolic(operand.type.shape)), symbolic(operand.strides))
