@@ -19,6 +19,7 @@ def test_axes_as_attributes_or_constant_operands(version):
     np.testing.assert_allclose(run(decode(row_sums(version)), X)[0], np.exp(X / 2).sum(1), rtol=1e-5)
 
 
+@pytest.mark.cpu_only
 def test_a_kernels_description_means_the_same_to_numpy():
     report = ms.explain(lambda x: (ops.exp(x - x.amax(1, True)) * 3).sum(1), ms.Tensor(X))
     (only,) = report.kernels
@@ -100,6 +101,7 @@ def test_byte_order_marks_and_line_ends(tmp_path, encoding):
     assert describe(decode(tmp_path / "k.json")) == describe(decode(row_sums()))
 
 
+@pytest.mark.cpu_only
 def test_the_command_checks_and_times_a_saved_kernel(tmp_path, capsys):
     (path,) = ms.explain(ops.softmax, ms.Tensor(X)).save(tmp_path / "kernels")
     assert main(["kernel", str(path)]) == 0

@@ -4,6 +4,8 @@ import pytest
 import mycena as ms
 from mycena import nn, ops
 
+pytestmark = pytest.mark.cpu_only
+
 
 def ones(*shape):
     return ms.Tensor(np.ones(shape, np.float32))

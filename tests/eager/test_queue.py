@@ -65,6 +65,7 @@ def test_the_queue_can_be_turned_off(switch):
 
 @pytest.mark.parametrize("size", [SIZE, 2 << 20], ids=["copied", "too large to copy"])
 @pytest.mark.parametrize("lend", ["asnumpy", "view of asnumpy", "from_numpy", "dlpack"])
+@pytest.mark.cpu_only
 def test_writing_through_numpy_does_not_reach_an_earlier_operator(way, lend, size):
     array = np.ones(size, np.float32)
     x = ms.from_numpy(array) if lend == "from_numpy" else ms.Tensor(array)
@@ -196,6 +197,7 @@ def test_another_thread_waits_only_for_what_it_touches():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.cpu_only
 def test_a_fork_inherits_what_waits():
     x = large()
     x.copy_(x + 1)

@@ -109,6 +109,12 @@ CASES = {
         [floats(40, 3, 50, dtype=np.float64), floats(40, 3, 50), floats(50, 3, 40)],
         has(transposed=lambda loads: len(loads) == 2),
     ),
+    "elementary functions": (
+        lambda x: ops.sin(x * 1e3) + ops.log(x * x) ** 2 % 3 + ops.exp(x) / 7,
+        lambda x: np.sin(x * 1e3) + np.log(x * x) ** 2 % 3 + np.exp(x) / 7,
+        [floats(600, dtype=np.float64)],
+        has(team=1),
+    ),
     "gather": (*same(lambda x, rows: x[rows]), [floats(50, 64), integers(-50, 50, 90)], has(lanes=4)),
     "sum into rows": (
         *SUM_ROWS,

@@ -57,6 +57,7 @@ def _tamper(monkeypatch, change):
     monkeypatch.setattr(Executable, "__call__", tampered)
 
 
+@pytest.mark.cpu_only
 def test_one_slightly_wrong_element_is_found_and_shrunk(monkeypatch):
     def spoil_the_product(operands, outputs):
         for output in outputs:
@@ -69,6 +70,7 @@ def test_one_slightly_wrong_element_is_found_and_shrunk(monkeypatch):
     assert program.body == "v5 = ops.matmul(v4, x2)\nreturn [v5]"
 
 
+@pytest.mark.cpu_only
 def test_a_damaged_argument_is_found(monkeypatch):
     def spoil_an_operand(operands, outputs):
         if len(outputs) > 1:
@@ -78,6 +80,7 @@ def test_a_damaged_argument_is_found(monkeypatch):
     assert _difference(_PRODUCT).kind == "jit state value"
 
 
+@pytest.mark.cpu_only
 def test_a_write_beyond_a_result_is_found(monkeypatch):
     def overrun(operands, outputs):
         if len(outputs) > 1:

@@ -259,6 +259,7 @@ def test_what_cannot_be_resumed_exactly_is_refused(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.cpu_only
 def test_killed_at_random_moments_training_resumes_to_the_same_bits(tmp_path):
     """MYCENA_TEST_KILLS sets the number of kills."""
     expected, chance = resumable_run(tmp_path / "whole", 1), random.Random(0)

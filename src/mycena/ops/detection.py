@@ -99,7 +99,7 @@ def bounding_box_encode(
 @composite
 @widening
 def _bounding_box_decode(
-    anchors: Tensor, deltas: Tensor, *, image: Sequence[int], means: Four, stds: Four, limit: float
+    anchors: Tensor, deltas: Tensor, *, image: Sequence[int], means: Four, stds: Four, widest: float
 ) -> Tensor:
     require(anchors.shape == deltas.shape, "the shapes {} and {} differ.", anchors.shape, deltas.shape)
     boxes, offsets = (
@@ -109,7 +109,7 @@ def _bounding_box_decode(
     corners = []
     for side, axis in ((-0.5, 0), (-0.5, 1), (0.5, 0), (0.5, 1)):
         centre = boxes[axis] + boxes[axis + 2] * offsets[axis]
-        length = boxes[axis + 2] * core.exp(elementwise.clamp(offsets[axis + 2], -limit, limit))
+        length = boxes[axis + 2] * core.exp(elementwise.clamp(offsets[axis + 2], -widest, widest))
         corners.append(elementwise.clamp(centre + (length - 1) * side, 0, image[1 - axis]))
     return joining.stack(corners, 1)
 
@@ -127,8 +127,8 @@ def bounding_box_decode(
     image = sizes(max_shape, name, "max_shape")
     if len(image) != 2 or not wh_ratio_clip > 0:
         raise bad_call(ValueError, name, "'max_shape' must be (height, width), and 'wh_ratio_clip' positive.")
-    means, stds, limit = _four(means, name), _four(stds, name), abs(math.log(wh_ratio_clip))
-    return _bounding_box_decode(anchor_box, deltas, image=image, means=means, stds=stds, limit=limit)
+    means, stds, widest = _four(means, name), _four(stds, name), abs(math.log(wh_ratio_clip))
+    return _bounding_box_decode(anchor_box, deltas, image=image, means=means, stds=stds, widest=widest)
 
 
 @composite
