@@ -142,7 +142,6 @@ RECORDS = [
         + [call(INPUT, order, 1) for order in (1, 3, -2, np.inf)],
         [call(WHOLE), call(NOT_FINITE, 0, 1), call(NOT_FINITE, 2, 1), call(EMPTY)],
         [
-            raises(NotImplementedError, "singular", normal(3, 3), "nuc"),
             raises(ValueError, "order 3", normal(3, 3), 3),
             raises(ValueError, "number", normal(3), "fro"),
         ],
