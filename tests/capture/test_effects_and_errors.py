@@ -192,6 +192,21 @@ def test_an_error_during_capture_shows_the_users_frames(fullgraph):
     assert sum(frame.filename != __file__ for frame in frames) <= (4 if fullgraph else 9)
 
 
+def test_a_temporary_view_in_one_arm_of_a_loop_is_not_joined():
+    def function(x):
+        x, total = x * 1, x.sum()
+        for _ in range(3):
+            if x.sum() > 4:
+                view = x[::-1]
+                total = total + view[0]
+            else:
+                x.add_(1)
+        return x, total
+
+    x = ms.Tensor([0.0, 1.0])
+    assert [each.tolist() for each in whole(function)(x)] == [[2, 3], 4]
+
+
 def test_an_error_in_a_loop_names_its_line_and_changes_nothing():
     total = ms.Parameter(ms.Tensor(0.0))
 

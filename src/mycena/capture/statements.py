@@ -105,6 +105,20 @@ def _reads(nodes: Iterable[ast.AST]) -> Counter[str]:
     return Counter(node.id for node in names)
 
 
+def _read_first(statements: Iterable[ast.AST]) -> set[str]:
+    """The names that the statements may read before they have assigned them."""
+    exposed: set[str] = set()
+    assigned: set[str] = set()
+    for node in statements:
+        if isinstance(node, ast.If | ast.While | ast.For):
+            head = [node.iter, node.target] if isinstance(node, ast.For) else [node.test]
+            exposed |= {*_reads(head), *_read_first(node.body), *_read_first(node.orelse)} - assigned
+        else:
+            exposed |= _reads([node]).keys() - assigned
+            assigned |= _assigned(node.targets if isinstance(node, ast.Assign) else ())
+    return exposed
+
+
 def can_defer(*nodes: ast.AST) -> bool:
     """Whether expressions mean the same inside a lambda."""
     return not any(isinstance(node, (ast.NamedExpr, *_SUSPENDING)) for node in _in_scope(nodes))
@@ -299,7 +313,8 @@ class _Function:
         own = (self.locals - self.shared) | {RETURNED, RESULT}
         inside = _reads(statement)
         # In a loop, what a statement itself reads may be what it assigned in the iteration before.
-        unread = [name for name in own - self.flags if self.reads[name] == (0 if in_loop else inside[name])]
+        carried = _read_first(statement) if in_loop else set()
+        unread = [name for name in own - self.flags - carried if self.reads[name] == inside[name]]
         return ast.Constant((tuple(sorted(own)), tuple(sorted(unread))))  # type: ignore[arg-type]
 
     def statement(self, node: ast.stmt) -> tuple[list[ast.stmt], list[str]]:
