@@ -65,6 +65,7 @@ def test_two_names_for_one_argument_are_refused():
         ops.ones(2).cumsum(dim=0, axis=0)
 
 
+@pytest.mark.cpu_only
 def test_memory_is_shared():
     x, y = ops.zeros(1), ops.zeros(3)
     x.set_(y)[0] = 1
