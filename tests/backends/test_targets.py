@@ -57,6 +57,7 @@ def test_an_unknown_limit_is_refused(monkeypatch):
         host_target()
 
 
+@pytest.mark.cpu_only
 @own_process  # LLVM ends the process on what it cannot compile.
 def test_everything_compiles_for_aarch64(monkeypatch):
     llvm.initialize_all_targets()

@@ -221,6 +221,7 @@ def train(steps):
     return np.concatenate([parameter.asnumpy().ravel() for parameter in network.get_parameters()])
 
 
+@pytest.mark.cpu_only  # On a GPU, an operator that checks indices ends a sequence.
 def test_a_training_step_becomes_one_program_that_stores_no_temporary():
     with running("blocking"):
         expected = train(8)
