@@ -11,6 +11,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2
 
 # Everything that needs a real NVIDIA GPU. The benchmarks compare with PyTorch if it is installed.

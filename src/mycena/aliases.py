@@ -52,10 +52,11 @@ MODULE_PATHS: dict[str, str] = {
     "dataset.core.config": "mycena.dataset.config",
     **_below(
         "dataset.engine",
-        "datasets datasets_standard_format datasets_text datasets_user_defined datasets_vision iterators "
-        "samplers",
+        "datasets datasets_standard_format datasets_text datasets_user_defined datasets_vision",
         "mycena.dataset",
     ),
+    "dataset.engine.iterators": "mycena.dataset.iterators",
+    "dataset.engine.samplers": "mycena.dataset.samplers",
     **_below("dataset.transforms", "c_transforms py_transforms transforms", "mycena.dataset.transforms"),
     **_below("dataset.vision", "transforms utils", "mycena.dataset.vision"),
     "dataset.vision.c_transforms": "mycena.dataset.vision.c_transforms",

@@ -193,18 +193,18 @@ class Queue:
     def flush(self) -> None:
         """Run everything. An operator that fails spoils only its results and theirs, and is reported here."""
         with compile_lock:
-            error = None
+            errors: list[Exception] = []
             while self.unfinished or self.log:
                 if self.unfinished is None:
-                    batch, base = Batch(self.log), self.base + len(self.log)
-                    self.unfinished, self.log, self.base, self.load = batch, [], base, 0
+                    self.unfinished, self.log, self.base = Batch(self.log), [], self.base + len(self.log)
                 self.unfinished.finish()
-                error, self.unfinished = error or self.unfinished.errors.get(-1), None
-            self._admitted = 0
+                errors += self.unfinished.errors.values()
+                self.unfinished = None
+            self.load = self._admitted = 0
             self._owners.clear()
             self.written.clear()
-            if error:
-                raise error
+            if errors:
+                raise errors[0]
 
     def _adopt(self) -> None:
         self.thread = get_ident()

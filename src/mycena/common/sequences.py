@@ -233,8 +233,9 @@ class Batch:
                 results = entry.run(*[values[at] for at in operands])
                 values[position : position + len(results)] = results
             except Exception as error:
-                errors.update(dict.fromkeys(range(position, position + len(entry.results)), error))
-                errors.setdefault(-1, error)
+                # Its traceback would keep every value of this run in memory.
+                spoiled = range(position, position + max(1, len(entry.results)))
+                errors.update(dict.fromkeys(spoiled, error.with_traceback(None)))
             done.append(None)
             for at in finished:
                 values[at] = None

@@ -4,8 +4,8 @@ from mycena import aliases as _aliases
 from mycena.dataset import config, text, transforms, vision
 from mycena.dataset.callbacks import *
 from mycena.dataset.config import ErrorSamplesMode, get_seed, set_seed
-from mycena.dataset.datasets import *
 from mycena.dataset.iterators import *
+from mycena.dataset.operations import *
 from mycena.dataset.pipeline.steps import PipelineError
 from mycena.dataset.samplers import *
 from mycena.dataset.sources.annotated import *

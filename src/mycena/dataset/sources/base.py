@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mycena.dataset import checks
-from mycena.dataset.datasets import MappableDataset
+from mycena.dataset.operations import MappableDataset
 from mycena.dataset.pipeline import plans
 from mycena.dataset.pipeline.blocks import INDEX, Column
 from mycena.dataset.pipeline.context import Context

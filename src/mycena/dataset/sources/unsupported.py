@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mycena.dataset.datasets import Dataset
+from mycena.dataset.operations import Dataset
 from mycena.nn.arguments import refusal
 
 __all__ = ["DatasetCache", "MindDataset", "OBSMindDataset", "TFRecordDataset"]

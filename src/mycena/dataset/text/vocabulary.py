@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mycena.dataset.checks import numpy_dtype
-from mycena.dataset.datasets import Dataset
+from mycena.dataset.operations import Dataset
 from mycena.dataset.sources.base import text_of
 from mycena.dataset.transforms.base import Transform
 from mycena.ir import dtypes
