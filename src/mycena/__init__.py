@@ -1,33 +1,41 @@
 """Mycena: MindSpore's Python API on a graph-kernel compiler."""
 
+import gc as _gc
 import typing as _typing
 
-from mycena import aliases, common, communication, context, log, nn, ops, parallel, runtime
-from mycena.autodiff import attachments as _attachments
-from mycena.autodiff.jacobians import *
-from mycena.autodiff.pausing import _no_grad
-from mycena.autodiff.recomputation import *
-from mycena.autodiff.transforms import *
-from mycena.autodiff.vectorising import *
-from mycena.capture.declarations import enable_dynamic
-from mycena.capture.generality import mutable
-from mycena.capture.jit import jit
-from mycena.common.devices import *
-from mycena.common.dtype import *
-from mycena.common.parameter import *
-from mycena.common.seed import *
-from mycena.common.tensor import *
-from mycena.context import *
-from mycena.custom import attachments as _custom_attachments
-from mycena.debug import explain
-from mycena.log import get_level, get_log_config
-from mycena.ops import overflow as _overflow
-from mycena.ops.combinators import constexpr, jit_class, lazy_inline, no_inline
-from mycena.ops.conversion import is_tensor
-from mycena.ops.generators import *
-from mycena.ops.rows import RowTensor
-from mycena.ops.sparse.tensors import *
-from mycena.parallel import *
+# Nothing that is made here is garbage, and looking for some would take a sixth of the time.
+_was_collecting = _gc.isenabled()
+_gc.disable()
+try:
+    from mycena import aliases, common, communication, context, log, nn, ops, parallel, runtime
+    from mycena.autodiff import attachments as _attachments
+    from mycena.autodiff.jacobians import *
+    from mycena.autodiff.pausing import _no_grad
+    from mycena.autodiff.recomputation import *
+    from mycena.autodiff.transforms import *
+    from mycena.autodiff.vectorising import *
+    from mycena.capture.declarations import enable_dynamic
+    from mycena.capture.generality import mutable
+    from mycena.capture.jit import jit
+    from mycena.common.devices import *
+    from mycena.common.dtype import *
+    from mycena.common.parameter import *
+    from mycena.common.seed import *
+    from mycena.common.tensor import *
+    from mycena.context import *
+    from mycena.custom import attachments as _custom_attachments
+    from mycena.debug import explain
+    from mycena.log import get_level, get_log_config
+    from mycena.ops import overflow as _overflow
+    from mycena.ops.combinators import constexpr, jit_class, lazy_inline, no_inline
+    from mycena.ops.conversion import is_tensor
+    from mycena.ops.generators import *
+    from mycena.ops.rows import RowTensor
+    from mycena.ops.sparse.tensors import *
+    from mycena.parallel import *
+finally:
+    if _was_collecting:
+        _gc.enable()
 
 if _typing.TYPE_CHECKING:
     # These load on first access.
