@@ -24,7 +24,6 @@ try:
     from mycena.common.tensor import *
     from mycena.context import *
     from mycena.custom import attachments as _custom_attachments
-    from mycena.debug import explain
     from mycena.log import get_level, get_log_config
     from mycena.ops import overflow as _overflow
     from mycena.ops.combinators import constexpr, jit_class, lazy_inline, no_inline
@@ -39,7 +38,8 @@ finally:
 
 if _typing.TYPE_CHECKING:
     # These load on first access.
-    from mycena import amp, boost, dataset, experimental, mint, numpy, train
+    from mycena import amp, boost, dataset, debug, experimental, mint, numpy, train
+    from mycena.debug import explain
     from mycena.train import *
 
 __version__ = "0.1.0"

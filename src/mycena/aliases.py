@@ -47,6 +47,7 @@ MODULE_PATHS: dict[str, str] = {
     "ops.composite.clip_ops": "mycena.ops",
     "nn.utils.init": "mycena.nn",
     "train.summary.summary_record": "mycena.train.summary",
+    "debug": "mycena.debug",
     "dataset": "mycena.dataset",
     **_below("dataset", "callback core engine", "mycena.dataset"),
     "dataset.core.config": "mycena.dataset.config",
@@ -118,6 +119,7 @@ BORROWED_NAMES: dict[tuple[str, str], str] = {
         "ROC Recall RootMeanSquareDistance Top1CategoricalAccuracy Top5CategoricalAccuracy "
         "TopKCategoricalAccuracy auc get_metric_fn get_metrics names rearrange_inputs"
     ),
+    ("mycena", "mycena.debug"): "explain",
     ("mycena.train", "mycena.parallel"): "ParallelMode",
     ("mycena", "mycena.train"): (
         "BackupAndRestore Callback CheckpointConfig DatasetHelper DynamicLossScaleManager EarlyStopping "

@@ -1,5 +1,6 @@
 """Looking inside compiled programs: `explain`, and kernels as JSON descriptions in MindSpore's format."""
 
+from mycena import aliases
 from mycena.debug.decoding import decode
 from mycena.debug.describing import describe
 from mycena.debug.document import DescriptionError
@@ -7,3 +8,5 @@ from mycena.debug.explanation import explain
 from mycena.debug.report import Report
 
 __all__ = ["DescriptionError", "Report", "decode", "describe", "explain"]
+
+aliases.install()
