@@ -207,6 +207,35 @@ def test_a_temporary_view_in_one_arm_of_a_loop_is_not_joined():
     assert [each.tolist() for each in whole(function)(x)] == [[2, 3], 4]
 
 
+def writes_under_its_argument(x, count):
+    base = x * 1
+
+    def descend(view, count):
+        if count <= 0:
+            return view * 1
+        base.add_(1)
+        return descend(view, count - 1)
+
+    return descend(base[::-1], count)
+
+
+def returns_what_is_then_written(x, count):
+    base = x * 1
+
+    def descend(count):
+        return base if count <= 0 else descend(count - 1)
+
+    result = descend(count) if count > 1 else x * 1
+    base.add_(3)
+    return result[::-1] * 1
+
+
+@pytest.mark.parametrize("function", [writes_under_its_argument, returns_what_is_then_written])
+def test_recursion_does_not_lose_a_write_to_shared_memory(function):
+    with pytest.warns(EagerFallbackWarning):
+        assert ms.jit(function)(ms.Tensor([0.0, 1.0]), ms.Tensor(3)).tolist() == [4, 3]
+
+
 def test_an_error_in_a_loop_names_its_line_and_changes_nothing():
     total = ms.Parameter(ms.Tensor(0.0))
 

@@ -290,6 +290,9 @@ class Flow:
             recursion = self._recursions[key]
         if recursion.result is None:
             raise _NoBaseCaseYet
+        if self.tracer.may_overlap(_origins(form), recursion.written):
+            # The procedure gets copies of its arguments, which such a write would not reach.
+            refuse_in_capture("A function that recurses on a tensor's value writes to an argument's memory.")
         operands = [
             *flatten(form, (arguments, keywords)),
             *self._held(recursion.written),
@@ -298,8 +301,8 @@ class Flow:
         values = _applied(control.call, operands, function=recursion.function)
         self._write_back(recursion.written, values)
 
-        def on_new(thing: Any, _: Any) -> None:
-            self.tracer.stands_for(thing, _origins(form) if isinstance(thing, Handle) else ())
+        def on_new(thing: Any, origins: tuple[Any, ...]) -> None:
+            self.tracer.stands_for(thing, (*_origins(form), *origins) if isinstance(thing, Handle) else ())
 
         return joining.build(recursion.result, values, on_new)
 

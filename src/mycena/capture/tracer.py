@@ -249,6 +249,10 @@ class CaptureTracer(modes.Tracer):
     def stands_for(self, thing: Any, origins: Sequence[Any]) -> None:
         self._aliases.add(thing, origins)
 
+    def may_overlap(self, some: Sequence[Handle], others: Sequence[Handle]) -> bool:
+        memories_of = self._aliases.memories_of
+        return any(memories_of(one).keys() & memories_of(other).keys() for one in some for other in others)
+
     @contextmanager
     def without_aliasing(self) -> Iterator[None]:
         aliases, self._aliases = self._aliases, _Aliases(self)
@@ -275,13 +279,13 @@ class _Aliases:
         self._outdated: dict[int, Handle] = {}
         self._containers: list[tuple[Any, Any]] = []
 
-    def _memories_of(self, tensor: Handle) -> dict[int, Handle]:
+    def memories_of(self, tensor: Handle) -> dict[int, Handle]:
         root = root_of(tensor)
         return self._memories.get(id(root)) or {id(root): root}
 
     def add(self, thing: Any, origins: Sequence[Any]) -> None:
         if isinstance(thing, Handle):
-            shared = (self._memories_of(origin) for origin in origins if isinstance(origin, Handle))
+            shared = (self.memories_of(origin) for origin in origins if isinstance(origin, Handle))
             self._memories[id(thing)] = {id(thing): thing} | {
                 key: tensor for each in shared for key, tensor in each.items()
             }
@@ -293,7 +297,7 @@ class _Aliases:
     def note_write(self, tensor: Handle) -> None:
         if not self._memories:
             return
-        own = self._memories_of(tensor)
+        own = self.memories_of(tensor)
         sharers = own | {
             key: memories[key]
             for key, memories in self._memories.items()
