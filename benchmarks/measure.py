@@ -45,9 +45,9 @@ def measure(column, case, seconds, device):
     def queued_lap():
         """A GPU's results stay on it, and its calls overlap as they do in a training loop."""
         start = time.perf_counter()
-        for _ in range(_QUEUED_CALLS):
-            work()
+        results = [work() for _ in range(_QUEUED_CALLS)]
         wait()
+        del results  # Kept until now, since a queued operator runs only if its result is still wanted.
         return ((time.perf_counter() - start) / _QUEUED_CALLS,)
 
     def lap():

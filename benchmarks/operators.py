@@ -30,11 +30,15 @@ def measure(package, case, size, seconds):
     result = call(*operands)
     result = np.abs((result[0] if isinstance(result, tuple) else result).numpy()).ravel()
     values = result[:: len(result) // _CHECKED_ELEMENTS + 1].tolist()
+    wait = package.runtime.synchronize if package.__name__ == "mycena" else lambda: None
     laps, deadline = [], time.perf_counter() + seconds
     while len(laps) < _FEWEST_LAPS or time.perf_counter() < deadline:
         start = time.perf_counter()
-        call(*operands)
+        # A queued operator runs only if its result is still wanted.
+        result = call(*operands)
+        wait()
         laps.append(time.perf_counter() - start)
+        del result
     return statistics.median(laps), values
 
 
